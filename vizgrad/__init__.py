@@ -1,0 +1,1 @@
+"""vizgrad makes autograd visible."""
