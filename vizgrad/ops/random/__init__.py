@@ -1,0 +1,1 @@
+"""Random bits, and the recipes that turn them into the numbers that PyTorch draws."""

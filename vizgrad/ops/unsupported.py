@@ -1,0 +1,32 @@
+"""How the built-in engine says that it lacks a part of PyTorch."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+
+class Unsupported(AttributeError):
+    """A part of PyTorch that the built-in engine lacks. It is never approximated.
+
+    It is an `AttributeError`, so that `hasattr(torch, "compile")` answers False.
+    """
+
+    def __init__(self, feature: str) -> None:
+        super().__init__(feature)
+        self.feature = feature
+
+    def __str__(self) -> str:
+        return (
+            f"{self.feature} is not supported by vizgrad's built-in engine. "
+            "To watch the script on real PyTorch, run it with --engine pytorch."
+        )
+
+
+def refuse_other_names(owner: str) -> Callable[[str], NoReturn]:
+    """A `__getattr__` for the module that PyTorch calls `owner`."""
+
+    def refuse(name: str) -> NoReturn:
+        if name.startswith("__"):  # Python's own protocols ask for these, not the script.
+            raise AttributeError(f"module {owner!r} has no attribute {name!r}")
+        raise Unsupported(f"{owner}.{name}")
+
+    return refuse
