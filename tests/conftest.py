@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def import_pytorch():
+    return pytest.importorskip("torch", reason="needs the oracle: pip install torch==2.13.0")
+
+
+@pytest.fixture(scope="session")
+def pytorch():
+    return import_pytorch()
+
+
+@pytest.fixture(params=["vizgrad", "pytorch"])
+def torch(request):
+    """Each engine in turn, so that the oracle checks the test itself."""
+    if request.param == "pytorch":
+        yield import_pytorch()
+        return
+    import vizgrad.torch
+
+    yield vizgrad.torch

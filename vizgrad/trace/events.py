@@ -1,0 +1,316 @@
+"""Everything that an engine can say about a run.
+
+A trace is a list of these events. `Step` opens a step, and the events up to the next `Step`
+belong to it. Tensors, storages, counters, nodes, saves and generators are known by serial
+numbers from one sequence, and 0 means "none". These classes are also the file format, so a
+field may be added with a default, but never renamed or removed.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+Shape = tuple[int, ...]
+GradMode = Literal["on", "off", "inference"]
+StepKind = Literal["op", "backward", "node", "error", "end"]
+
+
+class Record(Struct, frozen=True, gc=False, omit_defaults=True):
+    """Plain immutable data. It cannot form cycles, so the collector never has to visit it."""
+
+
+class Site(Record, frozen=True):
+    """One expression or statement in the user's own code."""
+
+    file: str
+    line: int
+    function: str = "<module>"
+    span: tuple[int, int, int, int] | None = None  # first line, column, last line, end column
+    text: str = ""
+    subject: str = ""  # what is written or called on: `head` in `head.mul_(3)` and `head[0] = 1`
+    loops: tuple[int, ...] = ()  # first lines of the loops around it, outermost first
+
+
+class Frame(Record, frozen=True):
+    """One line of a traceback, or of a library."""
+
+    file: str
+    line: int
+    function: str
+
+
+class Gradient(Record, frozen=True):
+    shape: Shape
+    dtype: str
+    values: int = 0  # key of its elements in row-major order
+
+
+class _Event(Record, frozen=True, tag=True, tag_field="event"):
+    pass
+
+
+class Header(_Event, frozen=True):
+    """What is being watched. It is sent again if the script turns out to use another engine."""
+
+    engine: str = "builtin"  # "builtin", "pytorch" or "kaldi"
+    script: str = ""
+    engine_version: str = ""
+    simulated_gpu: bool = False
+    blind_to: tuple[str, ...] = ()  # what this engine cannot see, in words
+
+
+class Source(_Event, frozen=True):
+    file: str
+    text: str
+
+
+class Place(_Event, frozen=True):
+    """A stack of the user's calls, outermost first. It is defined once and then used by id."""
+
+    id: int
+    stack: tuple[Site, ...]
+
+
+class Step(_Event, frozen=True):
+    """One call from the user's code, one module within such a call, or one backward node."""
+
+    kind: StepKind
+    place: int  # 0 when the line is unknown
+    call: str = ""  # the library function that the user called, such as "SGD.step"
+    iterations: tuple[int, ...] = ()  # from 1, for each loop around the whole stack
+    module: str = ""  # path of the running module, such as "model.0"
+    module_type: str = ""
+    grad: GradMode = "on"
+
+
+class TensorSeen(_Event, frozen=True):
+    """A tensor's whole description, sent when it appears and whenever any of it changes."""
+
+    id: int
+    op: str  # what made or changed it; "" if it is older than the recording
+    inputs: tuple[int, ...]  # the op's tensor arguments; a view's or alias's source is first
+    storage: int
+    storage_size: int  # in elements
+    dtype: str  # such as "float32"
+    shape: Shape
+    strides: Shape
+    offset: int
+    counter: int  # 0 for inference tensors and under Kaldi's rules
+    version: int
+    requires_grad: bool = False
+    node: int = 0
+    output_nr: int = 0
+    base: int = 0
+    values: int = 0  # key of the whole storage's elements; 0 leaves what is known as it is
+    node_version: int = 0  # for a view: the version at which `node` was built
+    restriction: str = ""  # for a view: "no_grad", "inference", "multi_output" or "function"
+    device: str = "cpu"
+    retains_grad: bool = False
+    numpy: bool = False  # NumPy shares the storage
+
+
+class Named(_Event, frozen=True):
+    """The user's name for a tensor or a generator."""
+
+    id: int
+    name: str
+
+
+class NodeMade(_Event, frozen=True):
+    id: int
+    name: str
+    edges: tuple[tuple[int, int], ...]  # (next node or 0, its input number)
+    leaf: int = 0  # for AccumulateGrad: its tensor
+    inner: str = ""  # for CopySlices: the node that it wraps, whose saves it holds
+    tick: int = 0  # under Kaldi's rules
+
+
+class Saved(_Event, frozen=True):
+    """A node keeps a tensor for backward."""
+
+    id: int
+    node: int
+    name: str  # as in `_saved_<name>`, or "ctx.<attribute>"
+    tensor: int  # the tensor that it was taken from; 0 for an op's private intermediate
+    storage: int
+    storage_size: int
+    dtype: str
+    shape: Shape
+    strides: Shape
+    offset: int
+    counter: int
+    version: int
+    is_output: bool = False
+    checked: bool = True  # backward will compare versions
+    device: str = "cpu"
+    values: int = 0
+
+
+class Wrote(_Event, frozen=True):
+    """Elements of a storage were written, or a tensor was given other data ("set_data")."""
+
+    op: str  # "numpy" for a write from outside the engine
+    tensor: int
+    storage: int
+    shape: Shape
+    strides: Shape
+    offset: int
+    values: int = 0  # key of the whole storage afterwards; 0 if it was not read
+    inputs: tuple[int, ...] = ()
+
+
+class Bumped(_Event, frozen=True):
+    counter: int
+    version: int
+    tensor: int = 0
+
+
+class SavedTouched(_Event, frozen=True):
+    """This step's write moved a live saved tensor's version, or changed its values.
+
+    It is sent for the first such write, and again for the first one that changes the values.
+    """
+
+    saved: int
+    bumped: bool
+    differs: bool | None  # None when the values were not read
+    changed: int | None = None  # how many elements differ; None when they were not counted
+    library: tuple[Frame, ...] = ()  # the calls between the user's line and the write
+
+
+class SavedRead(_Event, frozen=True):
+    """Backward needed a saved tensor that had been touched. Reads of intact ones are implied.
+
+    After a failed backward, every other touched save is reported with `reached` false.
+    """
+
+    saved: int
+    version: int
+    differs: bool | None
+    changed: int | None = None
+    reached: bool = True
+
+
+class BackwardBegan(_Event, frozen=True):
+    roots: tuple[int, ...]
+    targets: tuple[int, ...] = ()  # if any, only the nodes that lead to one of them run
+    retain_graph: bool = False
+    create_graph: bool = False
+
+
+class NodeStarted(_Event, frozen=True):
+    node: int
+    grads: tuple[Gradient | None, ...] = ()
+    ready: tuple[int, ...] = ()  # the next few nodes in the queue
+
+
+class NodeFinished(_Event, frozen=True):
+    node: int
+    grads: tuple[Gradient | None, ...] = ()  # one for each edge
+    released: bool = False
+
+
+class BackwardEnded(_Event, frozen=True):
+    failed: bool = False
+
+
+class GradSet(_Event, frozen=True):
+    tensor: int
+    grad: int
+
+
+class Recomputed(_Event, frozen=True):
+    """A checkpoint ran again. `node` is the "Checkpoint" node that holds what it reads."""
+
+    node: int
+    differs: bool | None
+
+
+class GeneratorUsed(_Event, frozen=True):
+    id: int
+    action: str  # "made", "seeded", "cloned", "saved", "restored" or "drew"
+    device: str
+    seed: int
+    position: int | None  # words drawn since seeding, or the Philox offset
+    count: int = 0  # elements drawn
+    source: int = 0  # what it was cloned from
+    is_default: bool = False
+
+
+class RegionMarked(_Event, frozen=True):
+    """One of Kaldi's checkers marked elements of a storage, or cleared its mark on them."""
+
+    storage: int
+    mark: str  # "changed", "invalidated" or "uninitialised"
+    shape: Shape
+    strides: Shape
+    offset: int
+    tick: int = 0
+    cleared: bool = False
+
+
+class Complained(_Event, frozen=True):
+    """One of Kaldi's checkers refused to go on."""
+
+    mark: str  # as in RegionMarked
+    message: str
+    storage: int
+    saved: int = 0
+    tick: int = 0  # of the mark that it met
+
+
+class Printed(_Event, frozen=True):
+    text: str
+    stream: str = "stdout"
+
+
+class Freed(_Event, frozen=True):
+    """Tensors, nodes and generators that have died since the last step began."""
+
+    ids: tuple[int, ...]
+
+
+class Raised(_Event, frozen=True):
+    """The error that ended the run."""
+
+    type: str
+    message: str
+    frames: tuple[Frame, ...]  # the user's own, outermost first
+    tensors: tuple[int, ...] = ()  # arguments of the call that failed, the receiver first
+    unsupported: bool = False  # the engine lacks something: the script is not at fault
+
+
+class Ended(_Event, frozen=True):
+    exit_code: int = 0
+    interrupted: bool = False
+
+
+Event = (
+    Header
+    | Source
+    | Place
+    | Step
+    | TensorSeen
+    | Named
+    | NodeMade
+    | Saved
+    | Wrote
+    | Bumped
+    | SavedTouched
+    | SavedRead
+    | BackwardBegan
+    | NodeStarted
+    | NodeFinished
+    | BackwardEnded
+    | GradSet
+    | Recomputed
+    | GeneratorUsed
+    | RegionMarked
+    | Complained
+    | Printed
+    | Freed
+    | Raised
+    | Ended
+)

@@ -1,0 +1,88 @@
+"""The `.vgtrace` file: a zip of JSON, which holds data only and never runs code."""
+
+from __future__ import annotations
+
+import io
+import os
+import zipfile
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from vizgrad.files import replacing
+from vizgrad.trace.events import Event
+from vizgrad.trace.trace import Trace
+
+FORMAT = 1
+SUFFIX = ".vgtrace"
+MAX_UNPACKED_BYTES = 512 * 2**20
+_KIND = "vizgrad trace"
+
+
+class TraceError(ValueError):
+    """A file that cannot be opened as a trace."""
+
+
+class _Manifest(msgspec.Struct):
+    kind: str
+    format: int
+    truncated: bool = False
+
+
+def write(trace: Trace, path: str | os.PathLike[str]) -> None:
+    encoder = msgspec.json.Encoder()
+    members = {
+        "manifest.json": encoder.encode(_Manifest(_KIND, FORMAT, trace.truncated)),
+        "events.jsonl": encoder.encode_lines(trace.events),
+        "values.json": encoder.encode(trace.values),
+    }
+    if sum(map(len, members.values())) > MAX_UNPACKED_BYTES:
+        raise TraceError(f"the trace is larger than the limit of {MAX_UNPACKED_BYTES >> 20} MB")
+    with (
+        replacing(Path(path)) as temporary,
+        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive,
+    ):
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def read(path: str | os.PathLike[str], trace: Trace) -> None:
+    """Fills an empty trace from a file."""
+    with open(path, "rb") as stream:
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                _unpack(archive, trace)
+        except TraceError as error:
+            raise TraceError(f"{path} {error}") from None
+        except _DAMAGE as error:
+            raise TraceError(
+                f"{path} is not a vizgrad trace, or it is cut short or damaged ({error})"
+            ) from None
+
+
+# zipfile reports damage in many ways, and an event that contradicts the others is a LookupError.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, RuntimeError, ValueError)
+
+
+def _unpack(archive: zipfile.ZipFile, trace: Trace) -> None:
+    if "manifest.json" not in archive.namelist():
+        raise TraceError("is a zip file, but not a vizgrad trace")
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise TraceError(f"unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} MB")
+    manifest = msgspec.json.decode(archive.read("manifest.json"), type=_Manifest)
+    if manifest.kind != _KIND:
+        raise TraceError("is a zip file, but not a vizgrad trace")
+    if manifest.format > FORMAT:
+        raise TraceError(
+            f"has trace format {manifest.format}, and this vizgrad reads up to format {FORMAT}. "
+            "Upgrade vizgrad to open it."
+        )
+    values = msgspec.json.decode(archive.read("values.json"), type=dict[int, bytes])
+    decoder = msgspec.json.Decoder(Event)
+    with archive.open("events.jsonl") as lines:
+        trace.extend(map(decoder.decode, io.BufferedReader(lines)), values)
+    if trace.truncated:
+        raise TraceError("has more events than the limit")
+    trace.truncated = manifest.truncated
+    trace.state_at(-1)  # proves that the events fit together

@@ -1,0 +1,149 @@
+"""What is known about each live thing. Records are immutable, so copying a state is cheap."""
+
+from __future__ import annotations
+
+from vizgrad.trace.events import (
+    BackwardBegan,
+    GeneratorUsed,
+    Gradient,
+    NodeMade,
+    Record,
+    RegionMarked,
+    Saved,
+    SavedRead,
+    SavedTouched,
+    Shape,
+    Site,
+    Step,
+    TensorSeen,
+    Wrote,
+)
+
+
+class Moment(Record, frozen=True):
+    """When and where something happened."""
+
+    index: int  # of the step, from 0
+    step: Step
+    stack: tuple[Site, ...]
+
+    @property
+    def site(self) -> Site | None:
+        """The innermost frame in the user's own code."""
+        return self.stack[-1] if self.stack else None
+
+    @property
+    def file(self) -> str | None:
+        return self.stack[-1].file if self.stack else None
+
+    @property
+    def line(self) -> int | None:
+        return self.stack[-1].line if self.stack else None
+
+    @property
+    def loops(self) -> list[tuple[str, int, int]]:
+        """File, first line and iteration of each loop around this moment, outermost first."""
+        loops = [(site.file, line) for site in self.stack for line in site.loops]
+        return [(*loop, n) for loop, n in zip(loops, self.step.iterations, strict=False)]
+
+
+class Alias(Record, frozen=True):
+    """One link in the chain of views and aliases that leads to a tensor."""
+
+    tensor: int
+    name: str
+    op: str
+    made: Moment
+
+
+class TensorState(Record, frozen=True):
+    info: TensorSeen
+    op: str  # what made it
+    made: Moment
+    name: str = ""
+    lineage: tuple[Alias, ...] = ()  # the latest tensors on its storage that it derives from
+    grad: int = 0
+
+    @property
+    def alias(self) -> Alias:
+        return Alias(self.info.id, self.name, self.op, self.made)
+
+
+class Write(Record, frozen=True):
+    info: Wrote
+    at: Moment
+    tensor: TensorState | None  # what was written through
+
+
+class StorageState(Record, frozen=True):
+    id: int
+    number: int  # from 1, in order of appearance
+    size: int
+    dtype: str
+    device: str
+    values: int = 0
+    numpy: bool = False
+    writes: tuple[Write, ...] = ()  # the latest few
+    marks: tuple[RegionMarked, ...] = ()  # the latest few
+
+
+class Bump(Record, frozen=True):
+    version: int
+    at: Moment
+    tensor: int
+
+
+class CounterState(Record, frozen=True):
+    id: int
+    number: int
+    version: int
+    bumps: tuple[Bump, ...] = ()  # the latest few
+
+
+class NodeState(Record, frozen=True):
+    info: NodeMade
+    made: Moment
+    tensor: int = 0  # its first output, or the leaf that it accumulates into
+    tensor_name: str = ""
+    shape: Shape | None = None
+    saved: tuple[int, ...] = ()
+    ran: Moment | None = None  # when it last finished
+    released: Moment | None = None  # the start of the backward that freed its saves
+    grads_in: tuple[Gradient | None, ...] = ()
+    grads_out: tuple[Gradient | None, ...] = ()
+
+
+class Touch(Record, frozen=True):
+    info: SavedTouched
+    at: Moment
+    write: Write | None
+    version: int  # just after the write
+
+
+class SavedState(Record, frozen=True):
+    info: Saved
+    at: Moment
+    tensor: TensorState | None  # as it was then, with its name
+    touches: tuple[Touch, ...] = ()
+    read: SavedRead | None = None
+    released: bool = False
+
+    @property
+    def is_flagged(self) -> bool:
+        """Spoiled by a write, and still held."""
+        return bool(self.touches) and not self.released
+
+
+class BackwardState(Record, frozen=True):
+    info: BackwardBegan
+    began: Moment
+    running: int = 0  # the node that this step is about
+    finished: bool = False  # whether that node has finished
+    ready: tuple[int, ...] = ()
+
+
+class GeneratorState(Record, frozen=True):
+    info: GeneratorUsed  # the latest use
+    number: int
+    name: str = ""
+    uses: tuple[tuple[GeneratorUsed, Moment], ...] = ()  # the latest few

@@ -1,0 +1,294 @@
+"""The live tensors, storages, counters and graph at one moment: a fold over events."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from vizgrad.trace import events as ev
+from vizgrad.trace.records import (
+    BackwardState,
+    Bump,
+    CounterState,
+    GeneratorState,
+    Moment,
+    NodeState,
+    SavedState,
+    StorageState,
+    TensorState,
+    Touch,
+    Write,
+)
+
+# Histories are cut to this length, so that a long loop holds no more than a short one.
+HISTORY = 16
+
+T = TypeVar("T")
+
+
+def _extended(history: tuple[T, ...], item: T) -> tuple[T, ...]:
+    return (*history[1 - HISTORY :], item)
+
+
+class State:
+    """Each dict holds only what is alive, in order of creation."""
+
+    def __init__(self) -> None:
+        self.header = ev.Header()
+        self.sources: dict[str, str] = {}
+        self.places: dict[int, tuple[ev.Site, ...]] = {0: ()}
+        self.now = Moment(-1, ev.Step("op", 0), ())
+        self.tensors: dict[int, TensorState] = {}
+        self.storages: dict[int, StorageState] = {}
+        self.counters: dict[int, CounterState] = {}
+        self.nodes: dict[int, NodeState] = {}
+        self.saved: dict[int, SavedState] = {}
+        self.generators: dict[int, GeneratorState] = {}
+        self.backwards: tuple[BackwardState, ...] = ()  # those under way, outermost first
+        self.last_backward: BackwardState | None = None  # the last to end, as it ended
+        self.last_write: Write | None = None
+        self.error: ev.Raised | None = None
+        self.ended: ev.Ended | None = None
+        self._holders: dict[int, int] = {}  # tensors and saves on each storage and counter
+        self._appeared = {"storage": 0, "counter": 0, "generator": 0}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, State) and vars(self) == vars(other)
+
+    def copy(self) -> State:
+        twin = State()
+        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return twin
+
+    def apply(self, event: ev.Event) -> None:
+        handler = _HANDLERS.get(type(event))
+        if handler is not None:
+            handler(self, event)
+
+    @property
+    def backward(self) -> BackwardState | None:
+        """The backward pass that this step belongs to, also when this step ended it."""
+        if self.backwards:
+            return self.backwards[-1]
+        return self.last_backward if self.now.step.kind in ("node", "backward") else None
+
+    def version(self, counter: int) -> int | None:
+        known = self.counters.get(counter)
+        return None if known is None else known.version
+
+    def requires_grad(self, tensor: TensorState) -> bool:
+        base = self.tensors.get(tensor.info.base)
+        return tensor.info.requires_grad or (base is not None and base.info.requires_grad)
+
+    def node_is_out_of_date(self, tensor: TensorState) -> bool:
+        """Whether a view's `grad_fn` will be rebuilt the next time that it is needed."""
+        info = tensor.info
+        moved = self.version(info.counter) not in (None, info.node_version)
+        return bool(info.base) and moved and self.requires_grad(tensor)
+
+    def _number(self, kind: str) -> int:
+        self._appeared[kind] += 1
+        return self._appeared[kind]
+
+    def _hold(self, info: ev.TensorSeen | ev.Saved) -> None:
+        storage = self.storages.get(info.storage)
+        if storage is None:
+            storage = StorageState(
+                info.storage,
+                self._number("storage"),
+                info.storage_size,
+                info.dtype,
+                info.device,
+                info.values,
+            )
+        elif storage.dtype == info.dtype and storage.size != info.storage_size:
+            storage = replace(storage, size=info.storage_size, values=info.values)
+        elif info.values:
+            storage = replace(storage, values=info.values)
+        self.storages[info.storage] = storage
+        if info.counter and info.counter not in self.counters:
+            number = self._number("counter")
+            self.counters[info.counter] = CounterState(info.counter, number, info.version)
+        for held in (info.storage, info.counter):
+            self._holders[held] = self._holders.get(held, 0) + 1
+
+    def _let_go(self, info: ev.TensorSeen | ev.Saved) -> None:
+        for held in (info.storage, info.counter):
+            self._holders[held] -= 1
+            if not self._holders[held]:
+                del self._holders[held]
+                self.storages.pop(held, None)
+                self.counters.pop(held, None)
+
+    def _header(self, event: ev.Header) -> None:
+        self.header = event
+
+    def _source(self, event: ev.Source) -> None:
+        self.sources[event.file] = event.text
+
+    def _place(self, event: ev.Place) -> None:
+        self.places[event.id] = event.stack
+
+    def _step(self, event: ev.Step) -> None:
+        self.now = Moment(self.now.index + 1, event, self.places[event.place])
+
+    def _tensor_seen(self, event: ev.TensorSeen) -> None:
+        self._hold(event)
+        if event.numpy:
+            self.storages[event.storage] = replace(self.storages[event.storage], numpy=True)
+        tensor = self.tensors.get(event.id)
+        if tensor is not None:
+            self._let_go(tensor.info)
+            tensor = replace(tensor, info=event)
+        else:
+            tensor = TensorState(event, event.op, self.now)
+            source = self.tensors.get(event.inputs[0] if event.inputs else event.base)
+            if source is not None and source.info.storage == event.storage:
+                tensor = replace(tensor, lineage=_extended(source.lineage, source.alias))
+        self.tensors[event.id] = tensor
+        node = self.nodes.get(event.node)
+        if node is not None and not node.tensor:
+            self._attach(node, tensor)
+
+    def _attach(self, node: NodeState, tensor: TensorState) -> None:
+        info = tensor.info
+        self.nodes[node.info.id] = replace(
+            node, tensor=info.id, tensor_name=tensor.name, shape=info.shape
+        )
+
+    def _named(self, event: ev.Named) -> None:
+        if event.id in self.generators:
+            self.generators[event.id] = replace(self.generators[event.id], name=event.name)
+        if event.id not in self.tensors:
+            return
+        tensor = self.tensors[event.id] = replace(self.tensors[event.id], name=event.name)
+        node = self.nodes.get(tensor.info.node)
+        if node is None or node.tensor != event.id:
+            return
+        self._attach(node, tensor)
+        for saved in (self.saved[key] for key in node.saved):
+            if saved.info.tensor == event.id:
+                self.saved[saved.info.id] = replace(saved, tensor=tensor)
+
+    def _node_made(self, event: ev.NodeMade) -> None:
+        node = self.nodes[event.id] = NodeState(event, self.now)
+        if event.leaf in self.tensors:
+            self._attach(node, self.tensors[event.leaf])
+
+    def _saved(self, event: ev.Saved) -> None:
+        self._hold(event)
+        self.saved[event.id] = SavedState(event, self.now, self.tensors.get(event.tensor))
+        node = self.nodes[event.node]
+        self.nodes[event.node] = replace(node, saved=(*node.saved, event.id))
+
+    def _wrote(self, event: ev.Wrote) -> None:
+        write = self.last_write = Write(event, self.now, self.tensors.get(event.tensor))
+        storage = self.storages.get(event.storage)
+        if storage is not None:
+            writes = _extended(storage.writes, write)
+            self.storages[event.storage] = replace(storage, values=event.values, writes=writes)
+
+    def _bumped(self, event: ev.Bumped) -> None:
+        counter = self.counters.get(event.counter)
+        if counter is not None:
+            bumps = _extended(counter.bumps, Bump(event.version, self.now, event.tensor))
+            self.counters[event.counter] = replace(counter, version=event.version, bumps=bumps)
+
+    def _saved_touched(self, event: ev.SavedTouched) -> None:
+        saved = self.saved[event.saved]
+        write = self.last_write
+        if write is not None and write.at.index != self.now.index:
+            write = None
+        version = self.version(saved.info.counter)
+        touch = Touch(event, self.now, write, saved.info.version if version is None else version)
+        self.saved[event.saved] = replace(saved, touches=_extended(saved.touches, touch))
+
+    def _saved_read(self, event: ev.SavedRead) -> None:
+        self.saved[event.saved] = replace(self.saved[event.saved], read=event)
+
+    def _backward_began(self, event: ev.BackwardBegan) -> None:
+        self.backwards += (BackwardState(event, self.now, ready=event.roots),)
+
+    def _update_backward(self, **changes: Any) -> None:
+        self.backwards = (*self.backwards[:-1], replace(self.backwards[-1], **changes))
+
+    def _node_started(self, event: ev.NodeStarted) -> None:
+        self._update_backward(running=event.node, finished=False, ready=event.ready)
+        self.nodes[event.node] = replace(self.nodes[event.node], grads_in=event.grads, grads_out=())
+
+    def _node_finished(self, event: ev.NodeFinished) -> None:
+        self._update_backward(running=event.node, finished=True)
+        node = self.nodes[event.node]
+        released = node.released or (self.backwards[-1].began if event.released else None)
+        self.nodes[event.node] = replace(
+            node, ran=self.now, released=released, grads_out=event.grads
+        )
+        if event.released:
+            for saved in (self.saved[key] for key in node.saved):
+                # A `ctx` attribute is not autograd's to free.
+                if not saved.released and not saved.info.name.startswith("ctx."):
+                    self._let_go(saved.info)
+                    self.saved[saved.info.id] = replace(saved, released=True)
+
+    def _backward_ended(self, event: ev.BackwardEnded) -> None:
+        self.last_backward = self.backwards[-1]
+        self.backwards = self.backwards[:-1]
+
+    def _grad_set(self, event: ev.GradSet) -> None:
+        self.tensors[event.tensor] = replace(self.tensors[event.tensor], grad=event.grad)
+
+    def _generator_used(self, event: ev.GeneratorUsed) -> None:
+        known = self.generators.get(event.id) or GeneratorState(event, self._number("generator"))
+        uses = _extended(known.uses, (event, self.now))
+        self.generators[event.id] = replace(known, info=event, uses=uses)
+
+    def _region_marked(self, event: ev.RegionMarked) -> None:
+        storage = self.storages.get(event.storage)
+        if storage is not None:
+            self.storages[event.storage] = replace(storage, marks=_extended(storage.marks, event))
+
+    def _freed(self, event: ev.Freed) -> None:
+        for key in event.ids:
+            if (tensor := self.tensors.pop(key, None)) is not None:
+                self._let_go(tensor.info)
+            elif (node := self.nodes.pop(key, None)) is not None:
+                for saved in (self.saved.pop(key) for key in node.saved):
+                    if not saved.released:
+                        self._let_go(saved.info)
+            else:
+                self.generators.pop(key, None)
+
+    def _raised(self, event: ev.Raised) -> None:
+        self.error = event
+
+    def _ended(self, event: ev.Ended) -> None:
+        self.ended = event
+
+
+_HANDLERS: dict[type, Callable[[State, Any], None]] = {
+    ev.Header: State._header,
+    ev.Source: State._source,
+    ev.Place: State._place,
+    ev.Step: State._step,
+    ev.TensorSeen: State._tensor_seen,
+    ev.Named: State._named,
+    ev.NodeMade: State._node_made,
+    ev.Saved: State._saved,
+    ev.Wrote: State._wrote,
+    ev.Bumped: State._bumped,
+    ev.SavedTouched: State._saved_touched,
+    ev.SavedRead: State._saved_read,
+    ev.BackwardBegan: State._backward_began,
+    ev.NodeStarted: State._node_started,
+    ev.NodeFinished: State._node_finished,
+    ev.BackwardEnded: State._backward_ended,
+    ev.GradSet: State._grad_set,
+    ev.GeneratorUsed: State._generator_used,
+    ev.RegionMarked: State._region_marked,
+    ev.Freed: State._freed,
+    ev.Raised: State._raised,
+    ev.Ended: State._ended,
+}

@@ -1,0 +1,100 @@
+"""A run's whole history, and the state at any step of it."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from vizgrad.trace import events as ev
+from vizgrad.trace.records import Moment
+from vizgrad.trace.state import State
+from vizgrad.trace.values import decode
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+MAX_EVENTS = 1_000_000
+_CHECKPOINT_GAP = 4000  # events, at least
+
+
+class Trace:
+    """It may still be growing: `extend` and `state_at` can be called in any order."""
+
+    def __init__(self) -> None:
+        self.events: list[ev.Event] = []
+        self.values: dict[int, bytes] = {}
+        self.header = ev.Header()
+        self.sources: dict[str, str] = {}
+        self.truncated = False  # the run went on past MAX_EVENTS
+        self._places: dict[int, tuple[ev.Site, ...]] = {0: ()}
+        self._starts: list[int] = []  # where each step begins in `events`
+        self._checkpoints: list[tuple[int, State]] = [(0, State())]
+        self._cursor: tuple[int, State] = (0, State())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Trace) and self._contents() == other._contents()
+
+    def _contents(self) -> tuple[object, ...]:
+        return self.events, self.values, self.truncated
+
+    @property
+    def step_count(self) -> int:
+        return len(self._starts)
+
+    def extend(self, events: Iterable[ev.Event], values: Mapping[int, bytes] | None = None) -> None:
+        """Past the limit, which is applied between steps, events are dropped."""
+        if self.truncated:
+            return
+        self.values.update(values or {})
+        kept = self.events
+        for event in events:
+            if type(event) is ev.Step:
+                if len(kept) >= MAX_EVENTS:
+                    self.truncated = True
+                    return
+                self._starts.append(len(kept))
+            elif type(event) is ev.Place:
+                self._places[event.id] = event.stack
+            elif type(event) is ev.Source:
+                self.sources[event.file] = event.text
+            elif type(event) is ev.Header:
+                self.header = event
+            kept.append(event)
+
+    def moment(self, step: int) -> Moment:
+        event = self.events[self._starts[step]]
+        assert isinstance(event, ev.Step)
+        return Moment(step % self.step_count, event, self._places[event.place])
+
+    def events_of(self, step: int) -> list[ev.Event]:
+        return self.events[self._starts[step] : self._end_of(step)]
+
+    def array(self, key: int, dtype: str) -> NDArray[Any] | None:
+        """The flat elements of a snapshot, or None where they were not kept."""
+        return decode(self.values.get(key), dtype)
+
+    def state_at(self, step: int) -> State:
+        """The state after a step, counted from 0 (or back from -1). It is yours to keep."""
+        end = self._end_of(step) if self._starts else len(self.events)
+        nearest = bisect_right(self._checkpoints, end, key=lambda checkpoint: checkpoint[0]) - 1
+        position, state = self._cursor
+        if not self._checkpoints[nearest][0] <= position <= end:
+            position, state = self._checkpoints[nearest]
+            state = state.copy()
+        while position < end:
+            last, checkpoint = self._checkpoints[-1]
+            # A large state is copied less often, which keeps memory linear in the trace.
+            due = last + max(_CHECKPOINT_GAP, (len(checkpoint.nodes) + len(checkpoint.tensors)))
+            stop = min(end, due)
+            for event in self.events[position:stop]:
+                state.apply(event)
+            position = stop
+            if stop == due:
+                self._checkpoints.append((stop, state.copy()))
+        self._cursor = (position, state)
+        return state.copy()
+
+    def _end_of(self, step: int) -> int:
+        following = range(self.step_count)[step] + 1
+        return self._starts[following] if following < self.step_count else len(self.events)
