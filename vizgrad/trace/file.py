@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import zipfile
 import zlib
@@ -81,7 +80,7 @@ def _unpack(archive: zipfile.ZipFile, trace: Trace) -> None:
     values = msgspec.json.decode(archive.read("values.json"), type=dict[int, bytes])
     decoder = msgspec.json.Decoder(Event)
     with archive.open("events.jsonl") as lines:
-        trace.extend(map(decoder.decode, io.BufferedReader(lines)), values)
+        trace.extend(map(decoder.decode, lines), values)
     if trace.truncated:
         raise TraceError("has more events than the limit")
     trace.truncated = manifest.truncated

@@ -1,0 +1,57 @@
+"""Serial numbers for objects that the recorder must know again but must not keep alive."""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import count
+from typing import Any
+from weakref import ref
+
+next_serial = count(1).__next__
+
+
+class Known(ref[Any]):
+    __slots__ = ("address", "id", "name", "told")
+    address: int
+    id: int
+    name: str
+    told: Any  # what the trace last said about it; None until it has appeared there
+
+
+class Identities:
+    def __init__(self) -> None:
+        self._by_address: dict[int, Known] = {}
+        # A callback can fire anywhere, even inside the recorder, so it only enqueues.
+        self.dead: deque[Known] = deque()
+        self._enqueue = self.dead.append
+
+    def find(self, thing: object) -> Known | None:
+        known = self._by_address.get(id(thing))
+        return known if known is not None and known() is thing else None
+
+    def of(self, thing: object) -> Known:
+        address = id(thing)
+        known = self._by_address.get(address)
+        if known is None or known() is not thing:
+            known = self._by_address[address] = Known(thing, self._enqueue)
+            known.address = address
+            known.id = next_serial()
+            known.name = ""
+            known.told = None
+        return known
+
+    def bury(self) -> list[int]:
+        """The ids of all that appeared in the trace and have died since the last call."""
+        ids = []
+        dead, by_address = self.dead, self._by_address
+        while dead:
+            known = dead.popleft()
+            if by_address.get(known.address) is known:
+                del by_address[known.address]
+            if known.told is not None:
+                ids.append(known.id)
+        return ids
+
+    def clear(self) -> None:
+        self._by_address.clear()
+        self.dead.clear()

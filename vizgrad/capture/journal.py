@@ -1,0 +1,150 @@
+"""What every engine's recorder shares: steps, places, names, snapshots and saved tensors.
+
+A recorder holds `lock`, calls `step`, and then emits the events of what the engine did.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import CodeType
+from typing import Any
+
+from numpy.typing import NDArray
+
+from vizgrad.capture.identity import Identities
+from vizgrad.capture.names import Names
+from vizgrad.capture.numpy_writes import BUDGET, NumPyWrites
+from vizgrad.capture.places import Atlas, Key, Location, Places
+from vizgrad.capture.saves import SavedWatch
+from vizgrad.capture.usercode import user_entries
+from vizgrad.trace import events as ev
+from vizgrad.trace.values import Snapshots
+
+Sink = Callable[[list[ev.Event], dict[int, bytes]], None]
+
+_BATCH = 2000  # events
+
+
+class Journal:
+    def __init__(self, sink: Sink, *, values: bool = True, gpu_values: bool = False) -> None:
+        self._sink = sink
+        self._events: list[ev.Event] = []
+        self.emit = self._events.append
+        self.lock = threading.RLock()
+        self.snapshots = Snapshots() if values else None
+        self.gpu_values = gpu_values  # reading them makes the host wait for the device
+        self.ids = Identities()
+        self.atlas = Atlas(self.emit)
+        self.names = Names(self.emit, self.ids, self.atlas)
+        self.saves = SavedWatch(self.emit)
+        self.numpy_writes = NumPyWrites(self)
+        self._places = Places(self.atlas)
+        self.location: Location = self._places.position[0]
+        self._step = ev.Step("op", -1)
+
+    def step(self, kind: ev.StepKind, grad: ev.GradMode, call: str = "") -> bool:
+        """Opens a step, unless an op belongs to the one that is open.
+
+        Returns whether this is the first that is heard of the user's present call.
+        """
+        key, ongoing, entry = self.atlas.walk(sys._getframe(1))
+        location, iterations = self._places.move(key, ongoing)
+        module, module_type = self.names.running.modules[-1]
+        same_call = ongoing > 0 and ongoing == len(location.stack)
+        if same_call and kind == "op" and location is self.location and module == self._step.module:
+            if self.ids.dead:
+                self.bury()
+            return False
+        call = call or _called(entry)
+        step = ev.Step(kind, location.id, call, iterations, module, module_type, grad)
+        self._open(step, location, ongoing)
+        return not same_call
+
+    def step_at(self, kind: ev.StepKind, key: Key, call: str = "") -> None:
+        """Opens a step for something that was noticed only afterwards."""
+        ongoing = 0 if kind == "op" else len(key) // 2
+        location, iterations = self._places.move(key, ongoing)
+        self._open(ev.Step(kind, location.id, call, iterations, grad=self._step.grad), location, 0)
+
+    def _open(self, step: ev.Step, location: Location, ongoing: int) -> None:
+        if ongoing < self.location.naming_depth:
+            self.names.leave(self.location, self._step.call, location)
+        self.names.results = ()
+        if len(self._events) >= _BATCH:
+            self.flush()
+        self.location, self._step = location, step
+        self.emit(step)
+        if self.ids.dead:
+            self.bury()
+
+    def bury(self) -> None:
+        self.freed(self.ids.bury())
+
+    def freed(self, ids: Sequence[int]) -> None:
+        if ids:
+            self.emit(ev.Freed(tuple(ids)))
+            for key in ids:
+                if key in self.saves.by_node:
+                    self.saves.release(key, dead=True)
+
+    def snapshot(self, values: NDArray[Any] | None) -> int:
+        return 0 if self.snapshots is None or values is None else self.snapshots.take(values)
+
+    def backward_ended(self, failed: bool) -> None:
+        self.saves.backward_ended(failed)
+        self.numpy_writes.budget = BUDGET
+        self.emit(ev.BackwardEnded(failed))
+
+    def flush(self) -> None:
+        with self.lock:
+            events, values = self._events.copy(), {}
+            self._events.clear()
+            if self.snapshots is not None:
+                values, self.snapshots.fresh = self.snapshots.fresh, {}
+            if events:
+                self._sink(events, values)
+
+    def settle(self) -> None:
+        """Between two of the user's lines: names the last call's result, and flushes."""
+        with self.lock:
+            self.names.leave(self.location, self._step.call, None)
+            self.names.results = ()
+            self.flush()
+
+    def raised(self, error: BaseException, tensors: Sequence[int], unsupported: bool) -> None:
+        frames = [
+            ev.Frame(entry.tb_frame.f_code.co_filename, entry.tb_lineno, code.co_name)
+            for entry in user_entries(error.__traceback__)
+            for code in [entry.tb_frame.f_code]
+        ]
+        message = str(error)
+        if isinstance(error, SyntaxError) and error.filename and error.lineno:
+            frames.append(ev.Frame(error.filename, error.lineno, "<module>"))
+            message = error.msg
+            self.atlas.source(error.filename)
+        with self.lock:
+            self.names.results = ()  # the call that failed assigned nothing
+            self.step_at("error", self.atlas.error_key(error))
+            name = type(error).__name__
+            self.emit(ev.Raised(name, message, tuple(frames), tuple(tensors), unsupported))
+
+    def close(self, ended: ev.Ended) -> None:
+        with self.lock:
+            self.numpy_writes.stop()
+            if self._step.kind != "error":
+                self.step_at("end", ())
+            self.emit(ended)
+            self.flush()
+
+
+@cache
+def _called(entry: CodeType | None) -> str:
+    """A library function's name as users know it: "mul_", "linear", "SGD.step"."""
+    if entry is None:
+        return ""
+    owner, _, name = entry.co_qualname.rpartition(".")
+    is_tensor_method = owner in ("Tensor", "Variable") or owner.endswith("Methods")
+    return name if is_tensor_method or "<locals>" in owner else entry.co_qualname

@@ -1,0 +1,46 @@
+"""Calls listeners between the lines of the user's code, only for as long as any listens."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from vizgrad.capture.usercode import is_user_file
+
+Listener = Callable[[FrameType, str], None]
+
+_listeners: list[Listener] = []
+
+
+def listen(listener: Listener) -> None:
+    """It hears nothing while a debugger or coverage traces this thread: they come first."""
+    if listener not in _listeners:
+        _listeners.insert(0, listener)
+    if sys.gettrace() is None:
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            if is_user_file(frame.f_code.co_filename):
+                frame.f_trace = _on_line
+            frame = frame.f_back
+        sys.settrace(_on_call)
+
+
+def stop_listening(listener: Listener) -> None:
+    if listener in _listeners:
+        _listeners.remove(listener)
+    if not _listeners and sys.gettrace() is _on_call:
+        sys.settrace(None)
+
+
+def _on_call(frame: FrameType, event: str, argument: object) -> Any:
+    if not _listeners:
+        sys.settrace(None)
+    return _on_line if is_user_file(frame.f_code.co_filename) else None
+
+
+def _on_line(frame: FrameType, event: str, argument: object) -> Any:
+    for listener in tuple(_listeners):
+        listener(frame, event)
+    return _on_line

@@ -1,0 +1,162 @@
+"""Where in the user's code the program is, and in which iteration of its loops."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+from vizgrad.capture.identity import next_serial
+from vizgrad.capture.syntax import Expression, SourceFile
+from vizgrad.capture.usercode import is_user_file, user_entries
+from vizgrad.trace import events as ev
+
+MAX_DEPTH = 12  # user frames kept, innermost first: recursion must not multiply places
+
+# For each user frame, innermost first: its code's id, then its instruction. A negative
+# instruction (~n) stands for the whole statement around instruction n.
+Key = tuple[int, ...]
+
+
+class Location:
+    """A stack of the user's calls, with all that can be worked out from it once."""
+
+    def __init__(self, key: Key, stack: list[Expression]) -> None:
+        self.id = next_serial() if stack else 0
+        self.stack = stack
+        self.codes = key[-2::-2]
+        self.instructions = [~n if n < 0 else n for n in key[::-2]]
+        self.loop_count = self.loops_above(len(stack))
+        self.statement = next((e.statement for e in reversed(stack) if e.statement), None)
+        self.moves: dict[tuple[int, int], tuple[int, bool]] = {}
+        # `return f(x)` hands its value to the caller's variable.
+        self.naming_depth = len(stack)
+        while self.naming_depth > 1 and stack[self.naming_depth - 1].returned:
+            self.naming_depth -= 1
+        self.naming = stack[self.naming_depth - 1] if stack else None
+
+    def loops_above(self, depth: int) -> int:
+        return sum(len(expression.site.loops) for expression in self.stack[:depth])
+
+    def move_from(self, before: Location, ongoing: int) -> tuple[int, bool]:
+        """How many loop counts carry over from `before`, and whether the last one advances.
+
+        A loop has gone round when the program is back at, or above, where it last was.
+        """
+        kept, went_back = 0, self is before
+        for depth, (old, new) in enumerate(zip(before.stack, self.stack, strict=False)):
+            if before.codes[depth] != self.codes[depth]:
+                break
+            kept += sum(a == b for a, b in zip(old.site.loops, new.site.loops, strict=False))
+            if before.instructions[depth] != self.instructions[depth]:
+                went_back = self.instructions[depth] < before.instructions[depth]
+                break
+        return kept, went_back and kept > self.loops_above(ongoing)
+
+
+class Places(threading.local):
+    """Each thread has its own position."""
+
+    def __init__(self, atlas: Atlas) -> None:
+        self._atlas = atlas
+        self.position: tuple[Location, tuple[int, ...]] = (atlas.location(()), ())
+
+    def move(self, key: Key, ongoing: int) -> tuple[Location, tuple[int, ...]]:
+        """`ongoing` is the depth of the innermost call that was under way last time too."""
+        before, iterations = self.position
+        location = self._atlas.locations.get(key) or self._atlas.location(key)
+        if location.loop_count:
+            move = location.moves.get((before.id, ongoing))
+            if move is None:
+                move = location.moves[before.id, ongoing] = location.move_from(before, ongoing)
+            kept, advances = move
+            iterations = iterations[:kept]
+            if advances:
+                iterations = (*iterations[:-1], iterations[-1] + 1)
+            iterations += (1,) * (location.loop_count - kept)
+        else:
+            iterations = ()
+        position = self.position = (location, iterations)
+        return position
+
+
+class Atlas:
+    """Every location met so far. Each is announced once, with its source file."""
+
+    def __init__(self, emit: Callable[[ev.Event], None]) -> None:
+        self._emit = emit
+        self.locations: dict[Key, Location] = {}
+        self.globals: dict[str, Any] = {}  # of the top-level code that ran last
+        self._is_user: dict[int, bool] = {}
+        self._codes: dict[int, CodeType] = {}  # kept alive, so that their ids stay theirs
+        self._files: dict[str, SourceFile] = {}
+
+    def walk(self, frame: FrameType | None) -> tuple[Key, int, CodeType | None]:
+        """The key of a stack, the depth of its innermost ongoing call, and the library entered."""
+        key: Key = ()
+        is_user = self._is_user
+        callee = entry = None
+        inside_ongoing = -1
+        while frame is not None:
+            code = frame.f_code
+            user = is_user.get(id(code))
+            if user or (user is None and self._classify(code)):
+                if callee is not None:
+                    if not key:
+                        entry = callee.f_code
+                    # A frame that we held would keep its locals alive, so a library call is
+                    # recognised by a flag left on its frame. Only a debugger could notice.
+                    if callee.f_trace_lines:
+                        callee.f_trace_lines = False
+                    elif inside_ongoing < 0:
+                        inside_ongoing = len(key)
+                    callee = None
+                if code.co_name == "<module>":
+                    self.globals = frame.f_globals
+                key += (id(code), frame.f_lasti)
+                if len(key) == 2 * MAX_DEPTH:
+                    break
+            else:
+                callee = frame
+            frame = frame.f_back
+        return key, 0 if inside_ongoing < 0 else (len(key) - inside_ongoing) // 2, entry
+
+    def statement_key(self, frame: FrameType | None) -> Key:
+        """The key of the statement that a frame is in. It leaves no flags behind."""
+        key: Key = ()
+        while frame is not None and len(key) < 2 * MAX_DEPTH:
+            if self._classify(frame.f_code):
+                key += (id(frame.f_code), frame.f_lasti if key else ~frame.f_lasti)
+            frame = frame.f_back
+        return key
+
+    def error_key(self, error: BaseException) -> Key:
+        key: Key = ()
+        for entry in user_entries(error.__traceback__)[: -MAX_DEPTH - 1 : -1]:
+            self._classify(entry.tb_frame.f_code)
+            key += (id(entry.tb_frame.f_code), entry.tb_lasti)
+        return key
+
+    def location(self, key: Key) -> Location:
+        if key not in self.locations:
+            calls = zip(key[-2::-2], key[::-2], strict=True)
+            stack = [self.expression(self._codes[code], at) for code, at in calls]
+            location = self.locations[key] = Location(key, stack)
+            if stack:
+                self._emit(ev.Place(location.id, tuple(expression.site for expression in stack)))
+        return self.locations[key]
+
+    def expression(self, code: CodeType, at: int) -> Expression:
+        return self.source(code.co_filename).expression(code, ~at if at < 0 else at, at < 0)
+
+    def source(self, file: str) -> SourceFile:
+        if file not in self._files:
+            self._files[file] = SourceFile(file)
+            self._emit(ev.Source(file, self._files[file].text))
+        return self._files[file]
+
+    def _classify(self, code: CodeType) -> bool:
+        self._codes[id(code)] = code
+        user = self._is_user[id(code)] = is_user_file(code.co_filename)
+        return user

@@ -1,0 +1,196 @@
+"""Notices the write that moves a live saved tensor's version or changes its values.
+
+Values are checksummed only when their storage is about to be written, so a program that never
+writes under a saved tensor pays almost nothing.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from vizgrad.capture.usercode import library_frames
+from vizgrad.trace import events as ev
+
+MAX_COPIED_ELEMENTS = 2**20  # above it, a change is noticed but its elements are not counted
+_FOLLOWED = 16  # saves on a storage that are still compared after their version has moved
+
+Extent = tuple[int, int]
+Change = tuple[bool | None, int | None]  # whether the values differ, and how many
+
+
+def extent(shape: ev.Shape, strides: ev.Shape, offset: int) -> Extent:
+    """The lowest and highest element of a storage that a tensor covers."""
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return offset + sum(r for r in reaches if r < 0), offset + sum(r for r in reaches if r > 0)
+
+
+class Fingerprint:
+    def __init__(self, values: NDArray[Any]) -> None:
+        self.checksum = checksum(values)
+        self._copy = values.copy() if values.size <= MAX_COPIED_ELEMENTS else None
+
+    def change(self, values: NDArray[Any]) -> Change:
+        if checksum(values) == self.checksum:
+            return False, 0
+        before = self._copy
+        if before is None or before.shape != values.shape:
+            return True, None
+        same = (before == values) | ((before != before) & (values != values))
+        changed = values.size - int(np.count_nonzero(same))
+        return changed > 0, changed
+
+
+def checksum(values: NDArray[Any]) -> tuple[ev.Shape, int]:
+    return values.shape, xxh3_64_intdigest(np.ascontiguousarray(values).reshape(-1).data)
+
+
+class Slot:
+    """One saved tensor. Each engine says how to look at it without keeping it alive."""
+
+    __slots__ = ("before", "extent", "homes", "info", "touched")
+
+    def __init__(self, info: ev.Saved) -> None:
+        self.info = info
+        self.homes: tuple[int, ...] = ()  # the storages on which writes are looked for
+        self.before: Fingerprint | None = None
+        self.extent: Extent | None = None
+        self.touched = False
+
+    def values(self) -> NDArray[Any] | None:
+        """What backward would read now, or None if that cannot be seen."""
+        raise NotImplementedError
+
+    def version(self) -> int:
+        raise NotImplementedError
+
+    def overlaps(self, written: Extent | None) -> bool:
+        if written is None or len(self.homes) > 1:
+            return True
+        if self.extent is None:
+            self.extent = extent(self.info.shape, self.info.strides, self.info.offset)
+        return self.extent[0] <= written[1] and written[0] <= self.extent[1]
+
+    def remember(self) -> None:
+        if self.before is None and (values := self.values()) is not None:
+            self.before = Fingerprint(values)
+
+    def change(self) -> Change:
+        values = self.values()
+        if values is None:
+            return None, None
+        return (False, 0) if self.before is None else self.before.change(values)
+
+    def likeness(self) -> object:
+        """Equal for saves of the same elements, which a shared weight has by the thousand."""
+        info = self.info
+        return info.tensor or info.id, info.shape, info.strides, info.offset, info.is_output
+
+
+class SavedWatch:
+    def __init__(self, emit: Callable[[ev.Event], None]) -> None:
+        self._emit = emit
+        self.on_flag: Callable[[], None] | None = None
+        self.by_node: dict[int, list[Slot]] = {}
+        self.by_storage: dict[int, dict[int, Slot]] = {}
+        self.touched: dict[int, Slot] = {}
+        self.exposed: dict[int, Slot] = {}  # those that NumPy can write to
+        self._reported: set[int] = set()
+
+    def add(self, slot: Slot) -> None:
+        info = slot.info
+        self._emit(info)
+        slot.homes = (info.storage,)
+        self.by_node.setdefault(info.node, []).append(slot)
+        self.by_storage.setdefault(info.storage, {})[info.id] = slot
+
+    def expose(self, slot: Slot) -> None:
+        slot.remember()
+        self.exposed[slot.info.id] = slot
+
+    def release(self, node: int, *, dead: bool) -> None:
+        """Backward frees a node's saves. Its `ctx` attributes live until it dies."""
+        for slot in self.by_node.pop(node, ()):
+            if not dead and slot.info.name.startswith("ctx."):
+                self.by_node.setdefault(node, []).append(slot)
+            else:
+                self._stop_following(slot)
+                self.touched.pop(slot.info.id, None)
+
+    def _stop_following(self, slot: Slot) -> None:
+        for storage in slot.homes:
+            slots = self.by_storage[storage]
+            del slots[slot.info.id]
+            if not slots:
+                del self.by_storage[storage]
+        slot.homes = ()
+        self.exposed.pop(slot.info.id, None)
+
+    def before_write(self, storage: int, written: Extent | None = None) -> None:
+        """Without an extent, any element may be written."""
+        taken: dict[object, Fingerprint | None] = {}
+        for slot in self.by_storage.get(storage, {}).values():
+            if slot.before is None and slot.overlaps(written):
+                slot.before = taken.get(slot.likeness())
+                slot.remember()
+                taken[slot.likeness()] = slot.before
+
+    def after_write(self, storage: int, written: Extent | None = None) -> None:
+        """Call it once the write's `Wrote` and `Bumped` events are out."""
+        changes: dict[object, Change] = {}
+        followed = []
+        library = None
+        for slot in list(self.by_storage.get(storage, {}).values()):
+            bumped = slot.info.checked and slot.version() != slot.info.version
+            change: Change = (False, 0)
+            if slot.overlaps(written):
+                key = (slot.likeness(), slot.before)
+                change = changes[key] = changes.get(key) or slot.change()
+            if change[0] or (bumped and not slot.touched):
+                library = library_frames(sys._getframe()) if library is None else library
+                self.flag(slot, bumped, change, library)
+            if slot.touched and slot.homes:
+                followed.append(slot)
+        for slot in followed[:-_FOLLOWED]:
+            slot.remember()
+            self._stop_following(slot)
+
+    def moved(self, old: int, new: int) -> None:
+        """`x.data = y` takes the saves of x along to another storage."""
+        for slot in self.by_storage.get(old, {}).values():
+            if new not in slot.homes:
+                slot.homes += (new,)
+                self.by_storage.setdefault(new, {})[slot.info.id] = slot
+
+    def flag(self, slot: Slot, bumped: bool, change: Change, library: tuple[ev.Frame, ...]) -> None:
+        self._emit(ev.SavedTouched(slot.info.id, bumped, *change, library))
+        first = not slot.touched
+        slot.touched = True
+        self.touched[slot.info.id] = slot
+        if change[0] is not False:
+            self._stop_following(slot)
+        if first and self.on_flag is not None:
+            self.on_flag()
+
+    def read(self, slot: Slot, *, reached: bool = True) -> None:
+        """Backward is about to read a save."""
+        info = slot.info
+        version = slot.version()
+        moved = info.checked and version != info.version
+        if slot.touched or moved or slot.before is not None:
+            differs, changed = slot.change()
+            if slot.touched or moved or differs:
+                self._emit(ev.SavedRead(info.id, version, differs, changed, reached))
+                self._reported.add(info.id)
+
+    def backward_ended(self, failed: bool) -> None:
+        if failed:
+            for slot in self.touched.values():
+                if slot.info.id not in self._reported:
+                    self.read(slot, reached=False)
+        self._reported.clear()

@@ -1,0 +1,191 @@
+"""What the source says about one instruction: its expression, its loops and its variables.
+
+Names come from here because reading `f_locals` would keep the user's tensors alive.
+"""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import warnings
+from dataclasses import dataclass
+from itertools import islice
+from types import CodeType
+
+from vizgrad.trace.events import Site
+
+_MAX_TEXT = 200
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+# These often return their receiver, and then nothing tells the recorder that they ran.
+_PASS_THROUGH = {"to", "cpu", "cuda", "float", "double", "contiguous", "requires_grad_"}
+
+Span = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Expression:
+    site: Site
+    targets: tuple[str, ...] = ()  # the variables that its value goes to
+    unpacked: bool = False  # `a, b = ...`
+    returned: bool = False
+    callee: str = ""  # `model` in `model(x)`
+    method: str = ""  # `exp` in `x.exp()` and `torch.exp(x)`
+    operands: tuple[str, ...] = ()  # names of its leading tensor arguments; "" for a non-name
+    statement: tuple[int, str] | None = None  # line and variable, in a top-level assignment
+
+
+class SourceFile:
+    def __init__(self, file: str) -> None:
+        self.file = file
+        linecache.checkcache(file)
+        self.lines = linecache.getlines(file)
+        self._nodes: dict[Span, ast.expr | ast.stmt] = {}
+        self._parents: dict[ast.AST, ast.AST] = {}
+        self._imported: set[str] = set()
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Python has warned once already
+                tree = ast.parse(self.text)
+        except (SyntaxError, ValueError):  # edited since it was imported, or a notebook's magic
+            return
+        for node in ast.walk(tree):
+            self._parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
+            if isinstance(node, ast.expr | ast.stmt):
+                self._nodes[_span(node)] = node
+            elif isinstance(node, ast.alias):
+                self._imported.add(node.asname or node.name.partition(".")[0])
+
+    @property
+    def text(self) -> str:
+        return "".join(self.lines)
+
+    def expression(self, code: CodeType, instruction: int, whole_statement: bool) -> Expression:
+        line, last, column, end = next(islice(code.co_positions(), instruction // 2, None))
+        line = line or code.co_firstlineno
+        node = self._node_at((line, column or 0, last or line, end or 0))
+        if node is None:
+            return Expression(Site(self.file, line, code.co_name))
+        if whole_statement:
+            node = self._statement(node)
+        parent = self._parents[node]
+        site = Site(
+            self.file,
+            line,
+            code.co_name,
+            self._in_characters(_span(node)),
+            self._text(node),
+            self._subject(node),
+            self._loops(node, code),
+        )
+        target = self._target(node)
+        unpacked = isinstance(target, ast.Tuple | ast.List)
+        targets = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
+        function = node.func if isinstance(node, ast.Call) else None
+        return Expression(
+            site,
+            tuple(map(_variable, targets)) if target else (),
+            unpacked,
+            isinstance(parent, ast.Return | ast.Lambda),
+            self._text(function) if function else "",
+            function.attr if isinstance(function, ast.Attribute) else "",
+            tuple(map(_dotted, self._operands(node))),
+            self._top_level_assignment(node) if code.co_name == "<module>" else None,
+        )
+
+    def _node_at(self, span: Span) -> ast.expr | ast.stmt | None:
+        if span in self._nodes:
+            return self._nodes[span]
+        # A method call on a line of its own is said to start at the method's name.
+        around = [s for s in self._nodes if s[:2] <= span[:2] and s[2:] >= span[2:]]
+        tightest = max(around, key=lambda s: (-s[2], -s[3], s[0], s[1]), default=None)
+        return None if tightest is None else self._nodes[tightest]
+
+    def _statement(self, node: ast.AST) -> ast.stmt:
+        while not isinstance(node, ast.stmt):
+            node = self._parents[node]
+        return node
+
+    def _in_characters(self, span: Span) -> Span:
+        """Python counts columns in UTF-8 bytes."""
+        line, column, last, end = span
+        column = len(self.lines[line - 1].encode()[:column].decode())
+        return line, column, last, len(self.lines[last - 1].encode()[:end].decode())
+
+    def _text(self, node: ast.expr | ast.stmt) -> str:
+        line, column, last, end = self._in_characters(_span(node))
+        lines = self.lines[line - 1 : last]
+        lines[-1] = lines[-1][:end]
+        lines[0] = lines[0][column:]
+        if hasattr(node, "body") and isinstance(node, ast.stmt):
+            del lines[1:]
+        return " ".join(part.strip() for part in lines)[:_MAX_TEXT]
+
+    def _subject(self, node: ast.expr | ast.stmt) -> str:
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+            node = node.targets[0]
+        operands = [] if isinstance(node, ast.BinOp) else self._operands(node)
+        return self._text(operands[0]) if operands else ""
+
+    def _operands(self, node: ast.AST) -> list[ast.expr]:
+        match node:
+            case ast.BinOp(left=left, right=right):
+                return [side for side in (left, right) if not isinstance(side, ast.Constant)]
+            case ast.AugAssign(target=first) | ast.UnaryOp(operand=first):
+                return [first]
+            case ast.Subscript(value=first) | ast.Attribute(value=first):
+                return [first]
+            case ast.Call(func=ast.Attribute(value=receiver), args=args):
+                is_module = _dotted(receiver).partition(".")[0] in self._imported
+                return args[:1] if is_module else [receiver]
+        return []
+
+    def _target(self, node: ast.AST) -> ast.expr | None:
+        if isinstance(node, ast.AugAssign):
+            return node.target
+        parent = self._parents[node]
+        match parent:
+            case ast.Assign(targets=[target, *_], value=value) if value is node:
+                return target
+            case ast.AnnAssign(target=target) | ast.NamedExpr(target=target):
+                return target
+            case ast.IfExp(test=test) if test is not node:
+                return self._target(parent)
+            case ast.Attribute(attr=attr) if attr in _PASS_THROUGH:
+                return self._target(self._parents[parent])
+            case ast.Tuple(elts=values):
+                targets = self._target(parent)
+                if isinstance(targets, ast.Tuple) and len(targets.elts) == len(values):
+                    return next(t for t, v in zip(targets.elts, values, strict=True) if v is node)
+        return None
+
+    def _loops(self, node: ast.AST, code: CodeType) -> tuple[int, ...]:
+        own_frame = code.co_name in ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+        loops = [node.lineno] if isinstance(node, ast.For) else []
+        while (node := self._parents[node]) in self._parents and not isinstance(node, _SCOPES):
+            if isinstance(node, (ast.For, ast.While, *_COMPREHENSIONS)):
+                loops.append(node.lineno)
+            if own_frame and isinstance(node, _COMPREHENSIONS):
+                break
+        return tuple(reversed(loops))
+
+    def _top_level_assignment(self, node: ast.AST) -> tuple[int, str] | None:
+        match self._statement(node):
+            case ast.Assign(targets=[ast.Name(id=name)], lineno=line):
+                return line, name
+        return None
+
+
+def _span(node: ast.expr | ast.stmt) -> Span:
+    return node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
+
+
+def _dotted(node: ast.expr | None) -> str:
+    if isinstance(node, ast.Attribute) and (owner := _dotted(node.value)):
+        return f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _variable(node: ast.expr | None) -> str:
+    """`x.data = y` gives x new data; it does not name y."""
+    name = _dotted(node)
+    return "" if name == "_" or name.endswith(".data") else name
