@@ -1,0 +1,55 @@
+"""A trace together with what is wrong in it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from vizgrad.diagnose.diagnosis import Diagnosis
+from vizgrad.diagnose.findings import Finding
+from vizgrad.trace import Trace, file
+from vizgrad.trace import events as ev
+
+
+class DiagnosedTrace(Trace):
+    """Diagnosis goes on past the event limit, so a cut trace never gives a false all-clear."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._diagnosis = Diagnosis()
+        self._diagnosed = 0
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        trace = cls()
+        file.read(path, trace)
+        return trace
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        file.write(self, path)
+
+    def extend(self, events: Iterable[ev.Event], values: Mapping[int, bytes] | None = None) -> None:
+        events = list(events)
+        kept = len(self.events)
+        super().extend(events, values)
+        if self.truncated:
+            diagnosis = self.diagnosis
+            for event in events[len(self.events) - kept :]:
+                diagnosis.apply(event)
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """It catches up on demand, which keeps recording itself cheap."""
+        for event in self.events[self._diagnosed :]:
+            self._diagnosis.apply(event)
+        self._diagnosed = len(self.events)
+        return self._diagnosis
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.diagnosis.findings
+
+    @property
+    def pending(self) -> list[Finding]:
+        return self.diagnosis.pending

@@ -1,0 +1,48 @@
+"""What diagnosis concludes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from vizgrad.trace import Moment
+
+Kind = Literal["stale", "false_alarm", "silent", "modified", "refused", "pending"]
+
+
+@dataclass(frozen=True)
+class Note:
+    """One line of the story, to be shown beside the user's source."""
+
+    at: Moment
+    text: str
+
+
+@dataclass
+class Fix:
+    """An edit of the user's source. The user's file is never changed."""
+
+    summary: str
+    file: str
+    patched_source: str
+    diff: str
+    changes_computation: bool = False
+    verified: bool | None = None  # None until it has been tried
+
+
+@dataclass
+class Finding:
+    kind: Kind
+    headline: str
+    step: int  # at which it became known
+    node: str | None = None
+    saved: Moment | None = None
+    write: Moment | None = None
+    needed: Moment | None = None
+    notes: list[Note] = field(default_factory=list)
+    explanation: list[str] = field(default_factory=list)  # paragraphs: why, and what to do
+    fixes: list[Fix] = field(default_factory=list)
+    count: int = 1  # how often a loop repeated it
+    node_id: int = 0
+    saved_id: int = 0
+    tensor_ids: tuple[int, ...] = ()  # from the saved tensor to the one that was written

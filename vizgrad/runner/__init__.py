@@ -1,0 +1,1 @@
+"""Runs scripts under an engine, in this process or in a child."""
