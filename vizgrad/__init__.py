@@ -1,1 +1,35 @@
 """vizgrad makes autograd visible."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vizgrad.api import Recording, load, record, show
+    from vizgrad.diagnose import Finding, Fix
+    from vizgrad.trace import TraceError
+
+__version__ = "0.1.0"
+__all__ = ["Finding", "Fix", "Recording", "TraceError", "load", "record", "show"]
+
+# Imported on first use, so that `from vizgrad import torch` and the command start quickly.
+_HOMES = {
+    "Finding": "diagnose",
+    "Fix": "diagnose",
+    "Recording": "api",
+    "TraceError": "trace",
+    "load": "api",
+    "record": "api",
+    "show": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vizgrad' has no attribute {name!r}")
+    return getattr(import_module(f"vizgrad.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

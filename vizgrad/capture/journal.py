@@ -14,12 +14,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from vizgrad.capture.checkpoints import Checkpoints
+from vizgrad.capture.errors import describe_error
 from vizgrad.capture.identity import Identities
 from vizgrad.capture.names import Names
 from vizgrad.capture.numpy_writes import BUDGET, NumPyWrites
 from vizgrad.capture.places import Atlas, Key, Location, Places
 from vizgrad.capture.saves import SavedWatch
-from vizgrad.capture.usercode import user_entries
 from vizgrad.trace import events as ev
 from vizgrad.trace.values import Snapshots
 
@@ -41,9 +42,16 @@ class Journal:
         self.names = Names(self.emit, self.ids, self.atlas)
         self.saves = SavedWatch(self.emit)
         self.numpy_writes = NumPyWrites(self)
+        self.checkpoints = Checkpoints(self)
         self._places = Places(self.atlas)
         self.location: Location = self._places.position[0]
         self._step = ev.Step("op", -1)
+        self.step_count = 0
+        self.header: ev.Header | None = None
+
+    def announce(self, header: ev.Header) -> None:
+        self.header = header
+        self.emit(header)
 
     def step(self, kind: ev.StepKind, grad: ev.GradMode, call: str = "") -> bool:
         """Opens a step, unless an op belongs to the one that is open.
@@ -69,6 +77,17 @@ class Journal:
         location, iterations = self._places.move(key, ongoing)
         self._open(ev.Step(kind, location.id, call, iterations, grad=self._step.grad), location, 0)
 
+    def node_steps(self, grad: ev.GradMode) -> Callable[[], None]:
+        """A quick way to open a step for each node of the backward that this step began."""
+        location, iterations = position = self._places.position
+        step = ev.Step("node", location.id, self._step.call, iterations, grad=grad)
+
+        def open_step() -> None:
+            self._places.position = position
+            self._open(step, location, len(location.stack))
+
+        return open_step
+
     def _open(self, step: ev.Step, location: Location, ongoing: int) -> None:
         if ongoing < self.location.naming_depth:
             self.names.leave(self.location, self._step.call, location)
@@ -76,6 +95,7 @@ class Journal:
         if len(self._events) >= _BATCH:
             self.flush()
         self.location, self._step = location, step
+        self.step_count += 1
         self.emit(step)
         if self.ids.dead:
             self.bury()
@@ -93,10 +113,11 @@ class Journal:
     def snapshot(self, values: NDArray[Any] | None) -> int:
         return 0 if self.snapshots is None or values is None else self.snapshots.take(values)
 
-    def backward_ended(self, failed: bool) -> None:
+    def backward_ended(self, failed: bool, retain_graph: bool = False) -> None:
         self.saves.backward_ended(failed)
         self.numpy_writes.budget = BUDGET
         self.emit(ev.BackwardEnded(failed))
+        self.checkpoints.backward_ended(release=not (failed or retain_graph))
 
     def flush(self) -> None:
         with self.lock:
@@ -114,22 +135,16 @@ class Journal:
             self.names.results = ()
             self.flush()
 
-    def raised(self, error: BaseException, tensors: Sequence[int], unsupported: bool) -> None:
-        frames = [
-            ev.Frame(entry.tb_frame.f_code.co_filename, entry.tb_lineno, code.co_name)
-            for entry in user_entries(error.__traceback__)
-            for code in [entry.tb_frame.f_code]
-        ]
-        message = str(error)
-        if isinstance(error, SyntaxError) and error.filename and error.lineno:
-            frames.append(ev.Frame(error.filename, error.lineno, "<module>"))
-            message = error.msg
-            self.atlas.source(error.filename)
+    def raised(self, error: BaseException) -> None:
         with self.lock:
-            self.names.results = ()  # the call that failed assigned nothing
-            self.step_at("error", self.atlas.error_key(error))
-            name = type(error).__name__
-            self.emit(ev.Raised(name, message, tuple(frames), tuple(tensors), unsupported))
+            raised = describe_error(error, self.ids)
+            for frame in raised.frames:
+                self.atlas.source(frame.file)
+            key = self.atlas.error_key(error)
+            if self.atlas.location(key) is self.location:
+                self.names.results = ()  # the call that failed assigned nothing
+            self.step_at("error", key)
+            self.emit(raised)
 
     def close(self, ended: ev.Ended) -> None:
         with self.lock:

@@ -17,7 +17,7 @@ _listeners: list[Listener] = []
 def listen(listener: Listener) -> None:
     """It hears nothing while a debugger or coverage traces this thread: they come first."""
     if listener not in _listeners:
-        _listeners.insert(0, listener)
+        _listeners.append(listener)
     if sys.gettrace() is None:
         frame: FrameType | None = sys._getframe()
         while frame is not None:
@@ -41,6 +41,8 @@ def _on_call(frame: FrameType, event: str, argument: object) -> Any:
 
 
 def _on_line(frame: FrameType, event: str, argument: object) -> Any:
-    for listener in tuple(_listeners):
+    heard: list[Listener] = []  # one listener may add another, which must hear this line too
+    while listener := next((each for each in _listeners if each not in heard), None):
+        heard.append(listener)
         listener(frame, event)
     return _on_line

@@ -37,8 +37,9 @@ class NumPyWrites:
         self.budget = BUDGET
 
     def watch_slot(self, slot: Slot) -> None:
-        self._journal.saves.expose(slot)
-        self._listen()
+        if slot.is_used:
+            self._journal.saves.expose(slot)
+            self._listen()
 
     def watch_storage(self, storage: int, read: StorageReader) -> None:
         """NumPy has just gained the storage. `read` gives its flat values until it dies."""

@@ -53,10 +53,11 @@ def checksum(values: NDArray[Any]) -> tuple[ev.Shape, int]:
 class Slot:
     """One saved tensor. Each engine says how to look at it without keeping it alive."""
 
-    __slots__ = ("before", "extent", "homes", "info", "touched")
+    __slots__ = ("before", "extent", "homes", "info", "is_used", "touched")
 
-    def __init__(self, info: ev.Saved) -> None:
+    def __init__(self, info: ev.Saved, is_used: bool = True) -> None:
         self.info = info
+        self.is_used = is_used  # some saves are checked, yet no formula looks at their values
         self.homes: tuple[int, ...] = ()  # the storages on which writes are looked for
         self.before: Fingerprint | None = None
         self.extent: Extent | None = None
@@ -151,7 +152,7 @@ class SavedWatch:
             if slot.overlaps(written):
                 key = (slot.likeness(), slot.before)
                 change = changes[key] = changes.get(key) or slot.change()
-            if change[0] or (bumped and not slot.touched):
+            if (change[0] and (bumped or slot.is_used)) or (bumped and not slot.touched):
                 library = library_frames(sys._getframe()) if library is None else library
                 self.flag(slot, bumped, change, library)
             if slot.touched and slot.homes:
@@ -184,7 +185,7 @@ class SavedWatch:
         moved = info.checked and version != info.version
         if slot.touched or moved or slot.before is not None:
             differs, changed = slot.change()
-            if slot.touched or moved or differs:
+            if slot.touched or moved or (differs and slot.is_used):
                 self._emit(ev.SavedRead(info.id, version, differs, changed, reached))
                 self._reported.add(info.id)
 

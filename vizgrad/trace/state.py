@@ -193,7 +193,7 @@ class State:
 
     def _bumped(self, event: ev.Bumped) -> None:
         counter = self.counters.get(event.counter)
-        if counter is not None:
+        if counter is not None and counter.version != event.version:
             bumps = _extended(counter.bumps, Bump(event.version, self.now, event.tensor))
             self.counters[event.counter] = replace(counter, version=event.version, bumps=bumps)
 

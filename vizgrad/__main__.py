@@ -1,0 +1,5 @@
+import sys
+
+from vizgrad.cli import main
+
+sys.exit(main())

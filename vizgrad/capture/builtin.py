@@ -1,0 +1,297 @@
+"""Records the built-in engine, by listening at its probe."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+from vizgrad.capture.describe import DTYPE_NAMES, Describer, TensorSlot, on_host
+from vizgrad.capture.identity import Known
+from vizgrad.capture.journal import Journal
+from vizgrad.capture.saves import Extent, extent
+from vizgrad.core import backend, modes, probe
+from vizgrad.core.graph import Node
+from vizgrad.core.saved import SavedVariable
+from vizgrad.core.tensor import Tensor
+from vizgrad.trace import events as ev
+
+if TYPE_CHECKING:
+    from vizgrad.core.generator import Generator
+
+
+class BuiltinRecorder:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._emit = journal.emit
+        self._lock = journal.lock
+        self.describe = Describer(journal)
+        self._header: ev.Header | None = None
+        self._previous: probe.Probe | None = None
+        self._writes: dict[int, tuple[int, int, Extent | None]] = {}  # those under way, by tensor
+        # By thread, as `modes.State`: how to open a node's step, and whether the graph is kept.
+        self._backwards: dict[object, list[tuple[Callable[[], None], bool]]] = {}
+        self._running = 0
+
+    def start(self) -> None:
+        self._previous, probe.current = probe.current, self
+
+    def stop(self) -> None:
+        probe.current = self._previous
+
+    def header(self, script: str) -> ev.Header:
+        self._header = ev.Header("builtin", script, simulated_gpu=backend.simulating())
+        return self._header
+
+    def _step(self, kind: ev.StepKind = "op") -> bool:
+        journal, state = self._journal, modes.local.state
+        if journal.header is not self._header and self._header is not None:
+            journal.announce(self._header)
+        mode: ev.GradMode = "on" if state.tracking else "inference" if state.inference else "off"
+        return journal.step(kind, mode)
+
+    def _inputs(self, op: str, arguments: Sequence[object], is_first: bool) -> tuple[int, ...]:
+        journal, known = self._journal, self.describe.known
+        tensors: list[Tensor] = []
+        for argument in arguments:
+            if isinstance(argument, Tensor):
+                tensors.append(argument)
+            elif type(argument) in (list, tuple):
+                tensors += [each for each in argument if isinstance(each, Tensor)]  # type: ignore[attr-defined]
+        ids, unnamed = [], False
+        for tensor in tensors:
+            each = known(tensor)
+            ids.append(each.id)
+            unnamed = unnamed or not each.name
+            if journal.checkpoints.open:
+                journal.checkpoints.reads(each.told, partial(self._keep_input, each))
+        if unnamed and is_first:
+            journal.names.name_operands(journal.location, op, list(map(known, tensors)))
+        return tuple(ids)
+
+    def _keep_input(self, known: Known, node: int) -> None:
+        if (tensor := known()) is not None:
+            self.describe.watch(node, "input", tensor, tensor, None)
+
+    def computed(self, op: str, inputs: Sequence[object], outputs: Sequence[Tensor]) -> None:
+        with self._lock:
+            input_ids = self._inputs(op, inputs, self._step())
+            results = []
+            for tensor in outputs:
+                known = self._journal.ids.of(tensor)
+                if known.told is None:
+                    self.describe.tensor(tensor, known, op, input_ids)
+                else:
+                    self._update(op, tensor, known, input_ids)
+                results.append(known)
+            self.describe.saves(outputs)
+            self._journal.names.results = results
+
+    def _update(self, op: str, tensor: Tensor, known: Known, inputs: tuple[int, ...]) -> None:
+        """Describes a tensor again, and its base if that has a new history."""
+        counter = tensor._counter
+        if counter.serial and counter.value != known.told.version and op != "as_strided":
+            self._emit(ev.Bumped(counter.serial, counter.value, known.id))
+            self._journal.saves.after_write(tensor._storage.serial, (0, -1))
+        self._describe_again(op, tensor, known, inputs)
+
+    def _describe_again(
+        self, op: str, tensor: Tensor, known: Known, inputs: tuple[int, ...]
+    ) -> None:
+        if tensor._view is not None and (node := tensor._view.base._grad_fn) is not None:
+            base = self.describe.known(tensor._view.base)
+            if base.told.node != self._journal.ids.of(node).id:
+                self.describe.tensor(tensor._view.base, base, op, inputs)
+        self.describe.tensor(tensor, known, op, inputs)
+
+    def writing(self, tensor: Tensor) -> None:
+        with self._lock:
+            journal = self._journal
+            if journal.ids.of(tensor).told is None:
+                self._step()
+                self.describe.known(tensor)
+            storage = tensor._storage.serial
+            written = None
+            if storage in journal.saves.by_storage:
+                written = extent(*tensor._geometry())
+                journal.saves.before_write(storage, written)
+            self._writes[id(tensor)] = storage, tensor._counter.value, written
+
+    def wrote(self, op: str, inputs: Sequence[object], tensor: Tensor) -> None:
+        with self._lock:
+            journal, storage, counter = self._journal, tensor._storage, tensor._counter
+            input_ids = self._inputs(op, inputs, self._step())
+            known = self.describe.known(tensor)
+            before, version, written = self._writes.pop(id(tensor), (storage.serial, -1, None))
+            geometry, told = tensor._geometry(), known.told
+            moved = before != storage.serial or geometry != (told.shape, told.strides, told.offset)
+            if moved:
+                self._describe_again(op, tensor, known, input_ids)
+            values = self.describe.snapshot(storage)
+            self._emit(ev.Wrote(op, known.id, storage.serial, *geometry, values, input_ids))
+            if counter.value != version and counter.serial:
+                self._emit(ev.Bumped(counter.serial, counter.value, known.id))
+            if before in journal.saves.by_storage:
+                journal.saves.after_write(before, written)
+                if before != storage.serial:
+                    journal.saves.moved(before, storage.serial)
+            if storage.numpy_shared:
+                journal.numpy_writes.written_by_engine(storage.serial, values)
+            if journal.checkpoints.open:
+                journal.checkpoints.writes(storage.serial)
+            if tensor._grad_fn is not None and not moved:
+                self._describe_again(op, tensor, known, input_ids)
+            self.describe.saves((tensor,))
+            if not known.name and not journal.names.results:
+                journal.names.results = (known,)
+
+    def changed(self, op: str, tensor: Tensor) -> None:
+        with self._lock:
+            self._inputs(op, (tensor,), self._step())
+            known = self.describe.known(tensor)
+            self._update(op, tensor, known, (known.id,))
+            self.describe.saves((tensor,))
+            if op == "set_name":
+                self._journal.names.give(known, tensor.name or "")
+
+    def shared(self, op: str, tensor: Tensor) -> None:
+        with self._lock:
+            self._inputs(op, (tensor,), self._step())
+            known, storage = self.describe.known(tensor), tensor._storage
+            self.describe.number(storage)
+            if not known.told.numpy:
+                self.describe.tensor(tensor, known, op, (known.id,))
+            weak = ref(storage)
+            self._journal.numpy_writes.watch_storage(
+                storage.serial, lambda: None if (alive := weak()) is None else alive.block
+            )
+
+    def kept(self, node: Node, name: str, tensor: Tensor) -> None:
+        with self._lock:
+            self._step()
+            node_id = self.describe.node(node)
+            self.describe.saves(())
+            self.describe.watch(node_id, "ctx." + name.removeprefix("ctx."), tensor, tensor, None)
+
+    def grad_set(self, tensor: Tensor) -> None:
+        with self._lock:
+            self._step()
+            known, grad = self.describe.known(tensor), tensor._grad
+            if grad is None:
+                self._emit(ev.GradSet(known.id, 0))
+                return
+            known_grad = self.describe.known(grad)
+            self._emit(ev.GradSet(known.id, known_grad.id))
+            if known.name and not known_grad.name:
+                self._journal.names.give(known_grad, f"{known.name}.grad")
+
+    def backward_began(
+        self, roots: Sequence[Node], targets: Sequence[Node], retain_graph: bool, create_graph: bool
+    ) -> None:
+        with self._lock:
+            self._step("backward")
+            nodes = (tuple(map(self.describe.node, each)) for each in (roots, targets))
+            event = ev.BackwardBegan(next(nodes), next(nodes), retain_graph, create_graph)
+            self.describe.saves(())
+            self._emit(event)
+            open_step = self._journal.node_steps("on" if create_graph else "off")
+            self._backwards.setdefault(modes.local.state, []).append((open_step, retain_graph))
+
+    def _gradients(self, grads: Sequence[Any]) -> tuple[ev.Gradient | None, ...]:
+        snapshots = self._journal.snapshots
+        if snapshots is None:
+            return ()
+        described: list[ev.Gradient | None] = []
+        for grad in grads:
+            if grad is None:
+                described.append(None)
+                continue
+            if isinstance(grad, Tensor):
+                values = self.describe.snapshot_of(grad._array, grad._device)
+                grad = grad._array
+            else:
+                values = snapshots.take(grad)
+            described.append(ev.Gradient(grad.shape, DTYPE_NAMES[grad.dtype], values))
+        return tuple(described)
+
+    def node_started(self, node: Node, grads: Sequence[Any], ready: Sequence[Node]) -> None:
+        with self._lock:
+            journal, of = self._journal, self._journal.ids.of
+            self._backwards[modes.local.state][-1][0]()
+            self._running = of(node).id
+            queue = tuple([of(each).id for each in ready]) if ready else ()
+            self._emit(ev.NodeStarted(self._running, self._gradients(grads), queue))
+            if journal.saves.touched or journal.saves.exposed:
+                for slot in journal.saves.by_node.get(self._running, ()):
+                    if isinstance(slot, TensorSlot) and slot.saved is None:
+                        journal.saves.read(slot)
+
+    def unpacking(self, saved: SavedVariable) -> None:
+        saves = self._journal.saves
+        if not (saves.touched or saves.exposed or saved.counter.value != saved.version):
+            return
+        with self._lock:
+            in_backward = modes.local.state in self._backwards
+            slots = saves.by_node.get(self._running, ()) if in_backward else saves.touched.values()
+            for slot in list(slots):
+                if isinstance(slot, TensorSlot) and slot.saved and slot.saved() is saved:
+                    if not in_backward:
+                        self._step()
+                    saves.read(slot)
+
+    def node_finished(self, node: Node, grads: Sequence[Any], released: bool) -> None:
+        with self._lock:
+            node_id = self._journal.ids.of(node).id
+            self._emit(ev.NodeFinished(node_id, self._gradients(grads), released))
+            if released and node_id in self._journal.saves.by_node:
+                self._journal.saves.release(node_id, dead=False)
+
+    def backward_ended(self, failed: bool) -> None:
+        with self._lock:
+            under_way = self._backwards[modes.local.state]
+            _, retain_graph = under_way.pop()
+            if not under_way:
+                del self._backwards[modes.local.state]
+            self._journal.backward_ended(failed, retain_graph)
+
+    def checkpoint(self, phase: str, key: object, tensors: Sequence[Tensor]) -> None:
+        with self._lock:
+            checkpoints, gpu_values = self._journal.checkpoints, self._journal.gpu_values
+            if phase == "began":
+                self._step()
+                checkpoints.began(key)
+            elif phase == "resumed":
+                checkpoints.resumed(key)
+            else:
+                checkpoints.produced(
+                    key, (on_host(t._array, t._device, gpu_values) for t in tensors)
+                )
+                if phase == "ended":
+                    checkpoints.ended(key)
+
+    def generator_used(
+        self, generator: Generator, action: str, count: int = 0, source: Generator | None = None
+    ) -> None:
+        with self._lock:
+            self._step()
+            of = self._journal.ids.of
+            known = of(generator)
+            known.told = ev.GeneratorUsed(
+                known.id,
+                action,
+                str(generator.device),
+                generator.current_seed(),
+                generator.position,
+                count,
+                0 if source is None else of(source).id,
+                generator.is_default,
+            )
+            self._emit(known.told)
+
+    def module_entered(self, module: Any) -> None:
+        with self._lock:
+            self._journal.names.enter_module(module)
+
+    def module_left(self, module: Any) -> None:
+        self._journal.names.leave_module()

@@ -1,0 +1,98 @@
+"""Checkpointed functions, which run again in backward and must then compute the same thing.
+
+Autograd checks none of the older tensors that such a function reads, its weights above all. They
+are held here by a node of our own, named "Checkpoint".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from numpy.typing import NDArray
+
+from vizgrad.capture.saves import checksum
+from vizgrad.trace import events as ev
+
+if TYPE_CHECKING:
+    from vizgrad.capture.journal import Journal
+
+# Given the node's id, it watches one tensor without a version check. It holds the tensor weakly.
+Keep = Callable[[int], None]
+
+
+@dataclass
+class Region:
+    node: int
+    reads: dict[int, tuple[int, Keep]] = field(default_factory=dict)  # by tensor: its storage
+    written: set[int] = field(default_factory=set)
+    checksums: list[object] = field(default_factory=list)
+    compared: int | None = None  # how many, while it runs again
+
+
+class Checkpoints:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._regions: WeakKeyDictionary[object, Region] = WeakKeyDictionary()
+        self.open: list[Region] = []  # those in their first run
+        self._resumed: list[Region] = []
+
+    def began(self, key: object) -> None:
+        """`key` stands for the checkpoint, and lives for as long as it can be run again."""
+        known = self._journal.ids.of(key)
+        known.told = ev.NodeMade(known.id, "Checkpoint", ())
+        self._journal.emit(known.told)
+        self._regions[key] = Region(known.id)
+        self.open.append(self._regions[key])
+
+    def reads(self, tensor: ev.TensorSeen, keep: Keep) -> None:
+        for region in self.open:
+            if tensor.id < region.node or not tensor.op:
+                region.reads.setdefault(tensor.id, (tensor.storage, keep))
+
+    def writes(self, storage: int) -> None:
+        """What it updates itself, such as BatchNorm's statistics, is expected to change."""
+        for region in self.open:
+            region.written.add(storage)
+
+    def produced(self, key: object, arrays: Iterable[NDArray[Any] | None]) -> None:
+        """What both runs must agree on, in the same order each time."""
+        region = self._regions.get(key)
+        if region is None:
+            return
+        for array in arrays:
+            value = None if array is None else checksum(array)
+            if any(region is each for each in self.open):
+                region.checksums.append(value)
+            elif region.compared is not None and region.compared < len(region.checksums):
+                agrees = region.checksums[region.compared] == value
+                region.compared = region.compared + 1 if agrees else None
+                if not agrees:
+                    self._journal.emit(ev.Recomputed(region.node, differs=True))
+
+    def ended(self, key: object) -> None:
+        region = self._regions.get(key)
+        if self.open and self.open[-1] is region:
+            self.open.pop()
+            for storage, keep in region.reads.values():
+                if storage not in region.written:
+                    keep(region.node)
+            region.reads.clear()
+
+    def resumed(self, key: object) -> None:
+        region = self._regions.get(key)
+        if region is not None:
+            region.compared = 0
+            self._resumed.append(region)
+            for slot in self._journal.saves.by_node.get(region.node, ()):
+                self._journal.saves.read(slot)
+
+    def backward_ended(self, *, release: bool) -> None:
+        if release and self._resumed:
+            done = {region.node for region in self._resumed}
+            self._journal.freed(sorted(done))
+            for key in [key for key, region in self._regions.items() if region.node in done]:
+                del self._regions[key]
+        self._resumed.clear()

@@ -1,0 +1,225 @@
+"""Describes the built-in engine's tensors, nodes and saves as events.
+
+It reads raw fields only: `.grad_fn` on a view would rebuild its history, or raise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+from weakref import WeakValueDictionary, ref
+
+from numpy.typing import NDArray
+
+from vizgrad.capture.identity import Known, next_serial
+from vizgrad.capture.journal import Journal
+from vizgrad.capture.saves import Slot
+from vizgrad.core import backend
+from vizgrad.core.accumulate import AccumulateGrad
+from vizgrad.core.graph import Node
+from vizgrad.core.options import CPU, device
+from vizgrad.core.saved import SavedVariable
+from vizgrad.core.storage import Storage
+from vizgrad.core.tensor import Tensor
+from vizgrad.core.version import DISABLED
+from vizgrad.core.views import CopySlices
+from vizgrad.ops import dtypes
+from vizgrad.trace import events as ev
+from vizgrad.trace.values import MAX_ELEMENTS
+
+DTYPE_NAMES = {each.numpy: each.numpy.name for each in dtypes.ALL}  # NumPy's `.name` is slow
+_RESTRICTIONS = {"default": "", "inference_mode": "inference", "custom_function": "function"}
+
+
+class TensorSlot(Slot):
+    __slots__ = ("gpu_values", "saved", "tensor")
+    tensor: ref[Tensor]
+    saved: ref[SavedVariable] | None  # None for what is kept outside autograd
+    gpu_values: bool
+
+    def values(self) -> NDArray[Any] | None:
+        tensor = self.tensor()
+        return None if tensor is None else on_host(tensor._array, tensor._device, self.gpu_values)
+
+    def version(self) -> int:
+        tensor = self.tensor()
+        return self.info.version if tensor is None else tensor._counter.value
+
+
+def on_host(array: Any, where: device, gpu_values: bool) -> Any:
+    if where is CPU:
+        return array
+    return backend.transfer(array, where, CPU) if gpu_values else None
+
+
+class Describer:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._emit = journal.emit
+        self._of = journal.ids.of
+        self._numpy_memory: WeakValueDictionary[object, Storage] = WeakValueDictionary()
+        self._unsaved: list[tuple[Node, int]] = []  # nodes whose saves are still to be told
+
+    def known(self, tensor: Tensor) -> Known:
+        """Describes a tensor only if the trace has not met it."""
+        known = self._of(tensor)
+        if known.told is None:
+            self.tensor(tensor, known, "", ())
+            self.saves((tensor,))
+        return known
+
+    def tensor(self, tensor: Tensor, known: Known, op: str, inputs: tuple[int, ...]) -> None:
+        """Sends the description and any new nodes. Their saves follow, with `saves`."""
+        storage, counter, view, array = (
+            tensor._storage,
+            tensor._counter,
+            tensor._view,
+            tensor._array,
+        )
+        base = 0 if view is None else self.known(view.base).id
+        node = 0 if tensor._grad_fn is None else self.node(tensor._grad_fn)
+        first = known.told is None
+        if not storage.serial:
+            self.number(storage)
+        if not counter.serial and counter.value != DISABLED:
+            counter.serial = next_serial()
+        shape, strides, offset = tensor._geometry()
+        known.told = ev.TensorSeen(
+            known.id,
+            op,
+            inputs,
+            storage.serial,
+            storage.block.nbytes // array.itemsize,
+            DTYPE_NAMES[array.dtype],
+            shape,
+            strides,
+            offset,
+            counter.serial,
+            counter.value if counter.serial else 0,
+            tensor._requires_grad,
+            node,
+            tensor._output_nr,
+            base,
+            0 if base else self.snapshot(storage),
+            0 if view is None else view.attr_version,
+            "" if view is None else _RESTRICTIONS.get(view.creation, view.creation),
+            "cpu" if storage.device is CPU else str(storage.device),
+            tensor._retains_grad,
+            storage.numpy_shared,
+        )
+        self._emit(known.told)
+        if first and known.name:
+            self._emit(ev.Named(known.id, known.name))
+        if first and tensor._grad is not None:
+            self._emit(ev.GradSet(known.id, self.known(tensor._grad).id))
+
+    def number(self, storage: Storage) -> None:
+        """Storages over the very same NumPy memory are one storage to the user."""
+        twin = storage
+        if storage.numpy_shared and storage.block.size:
+            memory = storage.data_ptr(), storage.block.nbytes, storage.block.dtype
+            twin = self._numpy_memory.setdefault(memory, storage)
+        storage.serial = storage.serial or twin.serial or next_serial()
+
+    def snapshot(self, storage: Storage) -> int:
+        snapshots = self._journal.snapshots
+        if snapshots is None:
+            return 0
+        if storage.device is CPU:
+            return snapshots.take(storage.block)
+        return self.snapshot_of(storage.block, storage.device)
+
+    def snapshot_of(self, array: Any, where: device) -> int:
+        if self._journal.snapshots is None or array.size > MAX_ELEMENTS:
+            return 0
+        return self._journal.snapshot(on_host(array, where, self._journal.gpu_values))
+
+    def node(self, root: Node) -> int:
+        """Describes what is new in a graph, next nodes first, and without recursion."""
+        of = self._of
+        known = of(root)
+        stack = [] if known.told is not None else [(root, known)]
+        while stack:
+            node, current = stack[-1]
+            edges = []
+            for target, input_nr in node.next_edges:
+                if target is None:
+                    edges.append((0, 0))
+                    continue
+                following = of(target)
+                edges.append((following.id, input_nr))
+                if following.told is None:
+                    stack.append((target, following))
+            if stack[-1][0] is node:
+                stack.pop()
+                if current.told is None:
+                    self._new_node(node, current, tuple(edges))
+        return known.id
+
+    def _new_node(self, node: Node, known: Known, edges: tuple[tuple[int, int], ...]) -> None:
+        if type(node) is AccumulateGrad:
+            event = ev.NodeMade(known.id, "AccumulateGrad", edges, self.known(node.variable).id)
+        else:
+            inner = node.inner.name() if type(node) is CopySlices and node.inner else ""
+            event = ev.NodeMade(known.id, type(node).__name__, edges, 0, inner)
+            self._unsaved.append((node, known.id))
+        known.told = event
+        self._emit(event)
+
+    def saves(self, outputs: Sequence[Tensor]) -> None:
+        nodes, self._unsaved = self._unsaved, []
+        for node, node_id in nodes:
+            for name, saved in node.saved_variables().items():
+                tensor = saved.tensor if saved._packing is None else saved._packing[0]
+                if isinstance(tensor, Tensor):
+                    source = _same_window(tensor, outputs) if saved.is_output else tensor
+                    self.watch(node_id, name, tensor, source, saved)
+
+    def watch(
+        self, node: int, name: str, tensor: Tensor, source: Tensor, saved: SavedVariable | None
+    ) -> None:
+        journal = self._journal
+        storage, counter, array = tensor._storage, tensor._counter, tensor._array
+        known = journal.ids.find(source)
+        source_id = 0 if known is None or known.told is None else known.id
+        if not storage.serial:
+            self.number(storage)
+        if not counter.serial and counter.value != DISABLED:
+            counter.serial = next_serial()
+        shape, strides, offset = tensor._geometry()
+        checked = saved is not None and saved._packing is None
+        info = ev.Saved(
+            next_serial(),
+            node,
+            name,
+            source_id,
+            storage.serial,
+            storage.block.nbytes // array.itemsize,
+            DTYPE_NAMES[array.dtype],
+            shape,
+            strides,
+            offset,
+            counter.serial,
+            max(counter.value, 0) if saved is None else saved.version,
+            saved is not None and saved.is_output,
+            checked,
+            "cpu" if storage.device is CPU else str(storage.device),
+            0 if source_id else self.snapshot(storage),
+        )
+        slot = TensorSlot(info, saved is None or saved.is_read)
+        slot.tensor, slot.gpu_values = ref(tensor), journal.gpu_values
+        slot.saved = None if saved is None else ref(saved)
+        journal.saves.add(slot)
+        if storage.numpy_shared:
+            journal.numpy_writes.watch_slot(slot)
+        if checked and counter.value != info.version:  # spoiled before we were listening
+            self._emit(ev.Bumped(counter.serial, counter.value))
+            journal.saves.flag(slot, True, (None, None), ())
+
+
+def _same_window(alias: Tensor, outputs: Iterable[Tensor]) -> Tensor:
+    """A saved output is kept as an alias, which the user never sees."""
+    for output in outputs:
+        if output._array is alias._array:
+            return output
+    return alias

@@ -1,0 +1,62 @@
+"""Describes the error that ended a run, in the user's own frames."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from itertools import takewhile
+
+from vizgrad.capture.identity import Identities
+from vizgrad.capture.usercode import entries, is_user_file, user_entries
+from vizgrad.ops.unsupported import Unsupported
+from vizgrad.trace import events as ev
+
+_MAX_TENSORS = 8
+_MISSING_IMPORT = re.compile(
+    r"No module named '(?:vizgrad\.)?(torch\.[\w.]+)'"
+    r"|cannot import name '(\w+)' from 'vizgrad\.(?:kaldi\.)?(torch[\w.]*)'"
+)
+
+
+def describe_error(error: BaseException, ids: Identities) -> ev.Raised:
+    frames = [
+        ev.Frame(code.co_filename, entry.tb_lineno, code.co_name)
+        for entry in user_entries(error.__traceback__)
+        for code in [entry.tb_frame.f_code]
+    ]
+    known = (ids.find(argument) for argument in _arguments(error))
+    tensors = dict.fromkeys(each.id for each in known if each and each.told is not None)
+    error = _as_unsupported(error) or error
+    message = str(error)
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        frames.append(ev.Frame(error.filename, error.lineno, "<module>"))
+        message = error.msg
+    return ev.Raised(
+        type(error).__name__,
+        message.encode(errors="backslashreplace").decode(),
+        tuple(frames),
+        tuple(tensors)[:_MAX_TENSORS],
+        isinstance(error, Unsupported),
+    )
+
+
+def _arguments(error: BaseException) -> Iterator[object]:
+    """Of the library calls that failed. They are over, so reading their locals is harmless."""
+    frames = [entry.tb_frame for entry in entries(error.__traceback__)]
+    library = takewhile(lambda frame: not is_user_file(frame.f_code.co_filename), reversed(frames))
+    for frame in reversed(list(library)):
+        names, rest, _, values = inspect.getargvalues(frame)
+        for value in (values.get(name or "") for name in (*names, rest)):
+            yield from value[:_MAX_TENSORS] if type(value) in (tuple, list) else [value]
+
+
+def _as_unsupported(error: BaseException) -> Unsupported | None:
+    """An import statement hides our own message behind Python's."""
+    missing = _MISSING_IMPORT.match(str(error)) if isinstance(error, ImportError) else None
+    if missing is None or not getattr(sys.modules.get("torch"), "__name__", "").startswith(
+        "vizgrad"
+    ):
+        return None
+    return Unsupported(missing[1] or f"{missing[3]}.{missing[2]}")

@@ -1,0 +1,170 @@
+"""Runs a script in this process, as `python` would, while an engine's recorder listens."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import io
+import linecache
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
+from typing import Self
+
+from vizgrad.capture import CaptureError, Recorder
+from vizgrad.capture.journal import Journal, Sink
+from vizgrad.capture.usercode import claim, is_user_file
+from vizgrad.runner import imports
+from vizgrad.runner.output import output_to
+from vizgrad.runner.script import RunError, Script
+from vizgrad.trace import events as ev
+
+Prepare = Callable[[ModuleType], None]
+
+
+def execute(
+    script: Script,
+    sink: Sink,
+    *,
+    values: bool = True,
+    capture_output: bool = False,
+    prepare: Prepare | None = None,
+) -> None:
+    """`prepare` is given the script's `torch` module before the script can use it."""
+    with Run(script, sink, values=values, capture_output=capture_output, prepare=prepare) as run:
+        run.main()
+
+
+class Run:
+    """The script's surroundings. They outlast `main`, so that a console can go on in them."""
+
+    def __init__(
+        self,
+        script: Script,
+        sink: Sink,
+        *,
+        values: bool = True,
+        capture_output: bool = False,
+        prepare: Prepare | None = None,
+    ) -> None:
+        self.journal = Journal(sink, values=values, gpu_values=script.gpu_values)
+        self.module = ModuleType("__main__")
+        self._script = script
+        self._engine = script.chosen_engine()
+        self._file = os.path.abspath(script.path) if script.path else ""
+        self._source = script.replacements.get(self._file) or (script.read() if self._file else "")
+        self._capture_output = capture_output
+        self._prepare = prepare
+        self._undo = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as self._undo:
+            self._start_engine()
+            self._undo.enter_context(self._as_main())
+            self._undo.enter_context(imports.edited(self._script.replacements))
+            for file, source in self._script.replacements.items():
+                remember_source(file, source)
+                self._undo.callback(linecache.cache.pop, file, None)
+            if self._capture_output:
+                self._undo.enter_context(output_to(self.journal))
+            self._undo = self._undo.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
+
+    def main(self) -> None:
+        threads = set(threading.enumerate())
+        ended = ev.Ended()
+        try:
+            if self._file:
+                claim(self._file)
+                self.journal.atlas.source(self._file)
+            code = compile(self._source, self._file, "exec", dont_inherit=True)
+            exec(code, vars(self.module))
+            for thread in set(threading.enumerate()) - threads:
+                # An executor's idle workers wait for the interpreter to exit.
+                if not thread.daemon and not thread.name.startswith("ThreadPoolExecutor"):
+                    thread.join()
+        except SystemExit as request:
+            ended = ev.Ended(_exit_code(request))
+        except KeyboardInterrupt:
+            ended = ev.Ended(130, interrupted=True)
+        except CaptureError as error:
+            raise RunError(str(error)) from None
+        except BaseException as error:
+            self.journal.raised(error)
+            ended = ev.Ended(1)
+        self.journal.close(ended)
+
+    def _start_engine(self) -> None:
+        if self._engine == "kaldi":
+            from vizgrad.capture.kaldi import KaldiRecorder
+
+            self._start(KaldiRecorder(self.journal), "vizgrad.kaldi.torch")
+            return
+        from vizgrad.capture.builtin import BuiltinRecorder
+        from vizgrad.core import backend
+
+        if self._script.simulate_gpu:
+            backend.simulate_gpu()
+        if self._engine == "builtin":
+            self._start(BuiltinRecorder(self.journal), "vizgrad.torch")
+            return
+        self._start(BuiltinRecorder(self.journal))  # for `from vizgrad import torch`
+        self.journal.announce(ev.Header("pytorch", self._file))
+        try:
+            self._undo.enter_context(imports.when_pytorch_is_imported(self._start_pytorch))
+        except CaptureError as error:
+            raise RunError(str(error)) from None
+
+    def _start_pytorch(self, torch: ModuleType) -> None:
+        from vizgrad.capture.pytorch import PyTorchRecorder
+
+        if self._prepare is not None:
+            self._prepare(torch)
+        self._start(PyTorchRecorder(self.journal))
+
+    def _start(self, recorder: Recorder, package: str | None = None) -> None:
+        if package is not None:
+            self._undo.enter_context(imports.torch_as(package))
+            if self._prepare is not None:
+                self._prepare(importlib.import_module(package))
+        recorder.start()
+        self._undo.callback(recorder.stop)
+        self.journal.announce(recorder.header(self._file))
+
+    @contextmanager
+    def _as_main(self) -> Iterator[None]:
+        before = sys.argv, sys.path[:], sys.modules["__main__"]
+        modules, folder = set(sys.modules), os.getcwd()
+        vars(self.module).update(__builtins__=builtins, __file__=self._file, __cached__=None)
+        sys.argv = [self._script.path, *self._script.args]
+        sys.modules["__main__"] = self.module
+        home = os.path.dirname(os.path.realpath(self._file)) if self._file else folder
+        sys.path[: 0 if sys.flags.safe_path else 1] = [home]
+        try:
+            yield
+        finally:
+            sys.argv, sys.path[:], sys.modules["__main__"] = before
+            os.chdir(folder)  # output paths were given relative to it
+            for name in set(sys.modules) - modules:  # the next run must import them afresh
+                file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+                if file and file.startswith(home) and is_user_file(file):
+                    del sys.modules[name]
+
+
+def remember_source(file: str, source: str) -> None:
+    """Makes tracebacks and the recorder show `source` for `file`."""
+    lines = io.StringIO(source.removeprefix("\ufeff"), newline=None).readlines()
+    linecache.cache[file] = (len(source), None, lines, file)
+
+
+def _exit_code(request: SystemExit) -> int:
+    if request.code is None or isinstance(request.code, int):
+        return request.code or 0
+    print(request.code, file=sys.stderr)
+    return 1

@@ -1,0 +1,121 @@
+"""Steers a script's imports: `torch` to an engine, and edited files to their new source."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import CodeType, ModuleType
+from typing import Any
+
+SearchPath = Sequence[str] | None
+
+
+def _is_torch(name: str) -> bool:
+    return name.partition(".")[0] == "torch"
+
+
+@contextmanager
+def _first_finder(finder: Any) -> Iterator[None]:
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+
+
+class _Alias:
+    """Every submodule is aliased too: imported again under a new name, its classes would double."""
+
+    def __init__(self, package: str) -> None:
+        self._package = package
+
+    def _real_name(self, name: str) -> str:
+        return self._package + name.removeprefix("torch")
+
+    def find_spec(self, name: str, path: SearchPath, target: object = None) -> ModuleSpec | None:
+        if not _is_torch(name):
+            return None
+        real = self._real_name(name)
+        if real not in sys.modules and importlib.util.find_spec(real) is None:
+            return None
+        return ModuleSpec(name, self)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(self._real_name(module.__name__))
+
+
+@contextmanager
+def torch_as(package: str) -> Iterator[None]:
+    def take_out() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if _is_torch(name)}
+
+    hidden = take_out()
+    try:
+        with _first_finder(_Alias(package)):
+            yield
+    finally:
+        take_out()
+        sys.modules.update(hidden)
+
+
+class _Announcer:
+    def __init__(self, imported: Callable[[ModuleType], None]) -> None:
+        self._imported = imported
+
+    def find_spec(self, name: str, path: SearchPath, target: object = None) -> ModuleSpec | None:
+        if name != "torch":
+            return None
+        others = (each.find_spec(name, path) for each in sys.meta_path if each is not self)
+        spec = next(filter(None, others), None)
+        if spec is not None and spec.loader is not None:
+            run = spec.loader.exec_module
+
+            def run_and_tell(module: ModuleType) -> None:
+                run(module)
+                self._imported(module)
+
+            vars(spec.loader)["exec_module"] = run_and_tell
+        return spec
+
+
+@contextmanager
+def when_pytorch_is_imported(imported: Callable[[ModuleType], None]) -> Iterator[None]:
+    """PyTorch takes seconds to import, so only the script itself may ask for it."""
+    if "torch" in sys.modules:
+        imported(sys.modules["torch"])
+    with _first_finder(_Announcer(imported)):
+        yield
+
+
+class _EditedLoader(SourceFileLoader):
+    source = ""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.source, self.path, "exec", dont_inherit=True)
+
+
+class _Edits:
+    def __init__(self, sources: Mapping[str, str]) -> None:
+        self._sources = sources
+
+    def find_spec(self, name: str, path: SearchPath, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if self._sources else None
+        if spec is None or spec.origin is None or os.path.abspath(spec.origin) not in self._sources:
+            return None
+        loader = spec.loader = _EditedLoader(name, spec.origin)
+        loader.source = self._sources[os.path.abspath(spec.origin)]
+        return spec
+
+
+@contextmanager
+def edited(sources: Mapping[str, str]) -> Iterator[None]:
+    with _first_finder(_Edits(sources)):
+        yield

@@ -1,0 +1,43 @@
+"""What to run, and under which engine."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from msgspec import Struct
+
+ENGINES = ("auto", "builtin", "pytorch", "kaldi")
+
+
+class RunError(Exception):
+    """vizgrad cannot do its job. The script is not at fault."""
+
+
+class Script(Struct, frozen=True):
+    path: str  # "" for a console with no script
+    args: tuple[str, ...] = ()
+    engine: str = "auto"
+    simulate_gpu: bool = False
+    gpu_values: bool = False
+    replacements: dict[str, str] = {}  # sources to run in place of files, by absolute path
+
+    def chosen_engine(self) -> str:
+        """The engine that `import torch` will give."""
+        installed = find_spec("torch") is not None
+        if self.simulate_gpu and self.engine in ("pytorch", "kaldi"):
+            raise RunError(f"--simulate-gpu needs the built-in engine, not --engine {self.engine}")
+        if self.engine == "pytorch" and not installed:
+            raise RunError(
+                "--engine pytorch needs PyTorch, which is not installed here. "
+                "Install it, or use --engine builtin."
+            )
+        if self.engine != "auto":
+            return self.engine
+        return "pytorch" if installed and self.path and not self.simulate_gpu else "builtin"
+
+    def read(self) -> bytes:
+        try:
+            return Path(self.path).read_bytes()
+        except OSError as error:
+            raise RunError(f"cannot read {self.path}: {error.strerror}") from None
