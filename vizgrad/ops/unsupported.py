@@ -1,7 +1,8 @@
 """How the built-in engine says that it lacks a part of PyTorch."""
 
-from collections.abc import Callable
-from typing import NoReturn
+import importlib
+from collections.abc import Callable, Collection
+from types import ModuleType
 
 
 class Unsupported(AttributeError):
@@ -21,12 +22,14 @@ class Unsupported(AttributeError):
         )
 
 
-def refuse_other_names(owner: str) -> Callable[[str], NoReturn]:
-    """A `__getattr__` for the module that PyTorch calls `owner`."""
+def refuse_other_names(owner: str, submodules: Collection[str] = ()) -> Callable[[str], ModuleType]:
+    """A `__getattr__` for the module that PyTorch calls `owner`. It loads `submodules` on use."""
 
-    def refuse(name: str) -> NoReturn:
+    def look_up(name: str) -> ModuleType:
+        if name in submodules:
+            return importlib.import_module(f"vizgrad.{owner}.{name}")
         if name.startswith("__"):  # Python's own protocols ask for these, not the script.
             raise AttributeError(f"module {owner!r} has no attribute {name!r}")
         raise Unsupported(f"{owner}.{name}")
 
-    return refuse
+    return look_up

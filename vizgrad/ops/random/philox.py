@@ -37,10 +37,10 @@ class Philox:
             raise RuntimeError("offset must be a multiple of 4")
         self.position = offset
 
-    def next_words(self, xp: Any, threads: int) -> tuple[Any, Any, Any, Any]:
-        """Four words for each thread, computed where `xp` computes."""
-        block = self.position // 4
-        self.position += 4
+    def next_words(self, xp: Any, rounds: int, threads: int) -> tuple[Any, Any, Any, Any]:
+        """Each thread's next four words, `rounds` times over: four arrays, rounds by threads."""
+        block = xp.arange(rounds, dtype="uint64")[:, None] + self.position // 4
+        self.position += 4 * rounds
         thread = xp.arange(threads, dtype="uint64")
         counter = (block & _LOW, block >> 32, thread & _LOW, thread >> 32)
         return philox(counter, (self.seed & _LOW, self.seed >> 32))

@@ -1,0 +1,153 @@
+"""The one place that knows which array library serves a device: NumPy, CuPy or its stand-in."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from vizgrad.core.options import CPU as CPU
+from vizgrad.core.options import DeviceLike, device
+from vizgrad.layout import Shape, Strides
+from vizgrad.ops.declaration import Array
+from vizgrad.ops.unsupported import Unsupported
+
+_OR_SIMULATE = "To try the script without a GPU, run it with --simulate-gpu."
+_simulating = False
+
+
+class _Thread(threading.local):
+    gpu = 0
+
+
+_thread = _Thread()
+
+
+def simulate_gpu(enabled: bool = True) -> None:
+    """Serve `cuda` devices from host memory. Call it before any GPU tensor is made."""
+    global _simulating
+    _simulating = enabled
+    _thread.gpu = 0
+    _library.cache_clear()
+    device_count.cache_clear()
+
+
+def simulating() -> bool:
+    return _simulating
+
+
+@cache
+def _library() -> Any:
+    """CuPy, imported on first use and known to reach a GPU."""
+    if _simulating:
+        return importlib.import_module("vizgrad.ops.simulated")
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        reason = "is not installed" if absent else f"failed to load ({error.__cause__ or error})"
+        raise RuntimeError(
+            f"CUDA tensors need CuPy, which {reason}. Install it with `pip install "
+            f"'vizgrad[cuda12]'`, or 'vizgrad[cuda13]' for CUDA 13. {_OR_SIMULATE}"
+        ) from None
+    try:
+        cupy.cuda.runtime.getDeviceCount()  # With no GPU it raises, rather than return 0.
+    except RuntimeError as error:
+        missing = "GPU" if "cudaErrorNoDevice" in str(error) else "working NVIDIA driver"
+        raise RuntimeError(
+            f"CuPy is installed, but found no {missing} ({error}). Check that `nvidia-smi` lists a "
+            f"GPU, and a CUDA version no older than CuPy's. {_OR_SIMULATE}"
+        ) from None
+    return cupy
+
+
+@cache
+def device_count() -> int:
+    try:
+        return int(_library().cuda.runtime.getDeviceCount())
+    except RuntimeError:
+        return 0
+
+
+def current_device() -> int:
+    """The GPU that plain "cuda" means in this thread."""
+    _library()
+    return _thread.gpu
+
+
+def set_current_device(where: device) -> None:
+    _thread.gpu = where.index or 0
+
+
+def resolve(where: DeviceLike) -> device:
+    """The one object that stands for a device, so that tensors' devices compare with `is`."""
+    wanted = where if isinstance(where, device) else device(where)
+    if wanted.type == "cpu":
+        return CPU
+    if wanted.type != "cuda":
+        raise Unsupported(f"The {wanted.type!r} device")
+    current, count = current_device(), device_count()
+    index = current if wanted.index is None else wanted.index
+    if index >= count:
+        known = ", ".join(f"cuda:{each}" for each in range(count))
+        raise RuntimeError(
+            f"CUDA error: invalid device ordinal. There is no cuda:{index}; use one of the "
+            f"{'simulated ' if _simulating else ''}GPUs that there are: {known}."
+        )
+    return _gpus.setdefault(index, device("cuda", index))
+
+
+_gpus: dict[int, device] = {}
+
+
+def module(where: device) -> Any:
+    """The `xp` that forwards on this device get. CuPy's kernels now run on that device."""
+    if where is CPU:
+        return np
+    cupy = _library()
+    cupy.cuda.Device(where.index).use()
+    return cupy
+
+
+def empty(where: device, count: int, dtype: np.dtype[Any]) -> Array:
+    return module(where).empty(count, dtype)
+
+
+def strided(
+    where: device, flat: Array, dtype: np.dtype[Any], shape: Shape, strides: Strides, offset: int
+) -> Array:
+    """An array over part of `flat`. The caller has checked the bounds."""
+    size = dtype.itemsize
+    start = 0 if 0 in shape else offset * size
+    if where is CPU:
+        return np.ndarray(shape, dtype, flat, start, _bytes(strides, size))
+    return _library().ndarray(shape, dtype, flat.data + start, _bytes(strides, size))
+
+
+@lru_cache(maxsize=4096)
+def _bytes(strides: Strides, itemsize: int) -> Strides:
+    return tuple(stride * itemsize for stride in strides)
+
+
+def transfer(array: Array, source: device, target: device) -> Array:
+    """The array's values on `target`: the array itself if it is there already."""
+    if source is target:
+        return array
+    return array.get() if target is CPU else module(target).asarray(array)
+
+
+def synchronize(where: device) -> None:
+    _library().cuda.Device(where.index).synchronize()
+
+
+def device_name(where: device) -> str:
+    return str(_library().cuda.runtime.getDeviceProperties(where.index)["name"].decode())
+
+
+def resident_threads(where: device) -> int:
+    """How many threads the GPU runs at once."""
+    facts = _library().cuda.Device(where.index).attributes
+    return int(facts["MultiProcessorCount"] * facts["MaxThreadsPerMultiProcessor"])
