@@ -1,0 +1,227 @@
+"""A scene as boxes or as rows. Only the lines that are asked for are drawn."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Literal
+
+from vizgrad.render.cells.lanes import Crossing, Lanes
+from vizgrad.render.cells.spans import (
+    Line,
+    Span,
+    as_many_as_fit,
+    clipped,
+    joined,
+    spread,
+    storage_role,
+    width_of,
+)
+from vizgrad.render.scene import Box, Save, Scene
+
+Zoom = Literal["boxes", "rows", "folded"]
+ZOOMS: tuple[Zoom, ...] = ("boxes", "rows", "folded")
+
+_MARKERS = {"": " ", "new": "+", "running": "▶", "failed": "✖", "ready": "…", "done": "✓"}
+_DOTS = {"leaf": "○", "node": "●", "group": "▣"}
+# By whether a line goes up, down, left and right.
+_JUNCTIONS = dict(
+    zip(
+        [(u, d, left, r) for u in (0, 1) for d in (0, 1) for left in (0, 1) for r in (0, 1)],
+        " ───│╭╮┬│╰╯┴│├┤┼",
+        strict=True,
+    )
+)
+_HEAVY = str.maketrans("╭╮╰╯─│┬┴", "┏┓┗┛━┃┯┷")
+_WIDEST_BOX = 46
+_TITLE_COLUMN = 21
+_MARGIN = 2
+
+
+def lanes_for(zoom: Zoom, width: int) -> Lanes:
+    most = max(4, min(12, width // 6))
+    return Lanes(1, most) if zoom == "boxes" else Lanes(min(5, most), most)
+
+
+def roomiest_zoom(state_nodes: int, saves: int, height: int) -> Zoom:
+    """A little scrolling is worth more detail."""
+    if 3 * state_nodes + saves <= 1.5 * height:
+        return "boxes"
+    return "rows" if state_nodes <= 4 * height else "folded"
+
+
+def save_spans(save: Save, target: int, *, brief: bool = False) -> tuple[Line, Line]:
+    """What was saved, and how it stands."""
+    role = save.flag or ("dim" if save.freed else "")
+    mark = "▲" if save.flag else "◇" if save.freed else "◆"
+    label = [Span(mark, save.flag or ("dim" if save.freed else storage_role(save.storage)))]
+    if brief:
+        label.append(Span(save.tensor_name or save.name, role or "dim", target))
+    else:
+        label.append(Span(f"saved {save.tensor_name or save.name}", role, target))
+    status = [Span(save.status, f"{role} bold" if save.flag else role)]
+    status.append(Span("" if save.freed and not save.flag else save.versions, role or "dim"))
+    return joined(label), joined(status)
+
+
+def _wires(crossings: Sequence[Crossing], seat: int, dot: Span | None = None) -> Line:
+    """Two cells a lane. Lanes that join are tied to the seat by a horizontal line."""
+    tied = [seat, *(index for index, crossing in enumerate(crossings) if crossing.joins)]
+    first, last = min(tied), max(tied)
+    line = []
+    for index, (up, down, joins) in enumerate(crossings):
+        left, right = first < index <= last, first <= index < last
+        glyph = "│" if up and not joins else _JUNCTIONS[up, down, left, right]
+        line.append(dot if dot and index == seat else Span(glyph, "lane"))
+        line.append(Span("─" if right else " ", "lane"))
+    return line
+
+
+class GraphDrawing:
+    """Pass the same `lanes` from step to step, and only new rows are laid out."""
+
+    def __init__(
+        self, scene: Scene, zoom: Zoom, width: int, lanes: Lanes | None = None, selected: int = 0
+    ) -> None:
+        self.scene, self._width = scene, width
+        self._as_boxes = zoom == "boxes"
+        self._selected = scene.key_of(selected) if selected else None
+        self._boxes: dict[int, Box] = {}
+        self._lanes = lanes or lanes_for(zoom, width)
+        if scene.groups:
+            self._lanes.truncate(0)  # a group's inputs change as it grows
+        self._lanes.update(scene.keys, scene.inputs)
+        self._tops: Sequence[int] = range(len(scene.keys) + 1)
+        if self._as_boxes:
+            nodes = scene.state.nodes
+            heights = [3 + len(nodes[key].saved) if key in nodes else 3 for key in scene.keys]
+            self._tops = list(accumulate(heights, initial=0))
+        self.height = self._tops[-1]
+
+    def key_at(self, y: int) -> int:
+        return self.scene.keys[bisect_right(self._tops, y) - 1]
+
+    def extent(self, key: int) -> range:
+        """The lines that a box takes."""
+        row = self.scene.rows[key]
+        return range(self._tops[row], self._tops[row + 1])
+
+    def lines(self) -> list[Line]:
+        return [self.line(y) for y in range(self.height)]
+
+    def line(self, y: int) -> Line:
+        row = bisect_right(self._tops, y) - 1
+        if row not in self._boxes:
+            self._boxes[row] = self.scene.box(self.scene.keys[row])
+        box = self._boxes[row]
+        if not self._as_boxes:
+            return self._row(box, row)
+        part = y - self._tops[row]
+        return [self._marker(box, part == 0), *self._box_line(box, row, part)]
+
+    def _marker(self, box: Box, shown: bool = True) -> Span:
+        role = "found" if box.activity == "failed" else box.activity
+        return Span(f"{_MARKERS[box.activity if shown else '']} ", role)
+
+    def _title(self, box: Box) -> Span:
+        if box.kind == "leaf":
+            return Span(box.title, f"{storage_role(box.storage)} bold", box.tensor)
+        active = box.activity if box.activity in ("new", "running") else ""
+        role = box.flag or active or ("dim" if box.activity == "done" else "")
+        return Span(box.title, f"{role} bold" if box.flag or active else role, box.id)
+
+    def _tensor(self, box: Box) -> Line:
+        name = Span("leaf", "dim")
+        if box.kind != "leaf":
+            role = f"{storage_role(box.storage)} bold" if box.tensor else "dim"
+            name = Span(box.name, role, box.tensor)
+        return joined([name, Span(box.shape, "dim")])
+
+    def _notes(self, box: Box, row: int) -> list[Line]:
+        notes = [
+            Span(note, "new" if "out of date" in note else box.flag if "STALE" in note else "dim")
+            for note in box.notes
+        ]
+        notes += [
+            Span(f"⇠ {self.scene.box(key).title}", "dim") for key in self._lanes.unrouted[row]
+        ]
+        return [[note] for note in sorted(notes, key=lambda note: note.role == "dim")]
+
+    def _row(self, box: Box, row: int) -> Line:
+        role = box.flag or storage_role(box.storage) or "dim"
+        dot = Span("▲" if box.flag else _DOTS[box.kind], role)
+        line = [self._marker(box), *_wires(self._lanes.crossings(row), self._lanes.seats[row], dot)]
+        room = self._width - width_of(line)
+        place = [Span(f"line {box.made.line}", "dim")] if box.made.line and room > 54 else []
+        room -= 9 * bool(place)
+        title = [self._title(box)]
+        stale = [save_spans(save, box.id, brief=True) for save in box.saves if save.flag]
+        stale_text = [Span("STALE", f"{box.flag} bold")] if box.flag else []
+        title = clipped(title, room - 7 * bool(box.flag))
+        if room > 40:
+            title = spread(title, [], max(_TITLE_COLUMN, width_of(title)))
+        tensor = joined([*self._tensor(box)[::2], Span(box.version, "dim")])
+        notes = self._notes(box, row)
+        if stale:
+            label, status = stale[0]
+            parts = [title, [*status, Span(" "), *label[2:]], tensor, *notes]
+            if width_of(title) + width_of(parts[1]) + 2 > room:
+                parts[1] = status if width_of(title) + width_of(status) + 2 <= room else stale_text
+        elif box.kind == "group":
+            parts = [title, *notes, tensor]
+        else:
+            fits = width_of(title) + width_of(tensor) + 2 <= room
+            parts = [title, tensor if fits else self._tensor(box)[:1], *notes]
+            parts += [save_spans(save, box.id, brief=True)[0] for save in box.saves]
+        line += spread(as_many_as_fit(parts, room), place, self._width - width_of(line))
+        if box.id == self._selected:
+            line = [span._replace(role=f"{span.role} chosen") for span in line]
+            line[0] = line[0]._replace(text=line[0].text[0] + "▌")
+        return line
+
+    def _box_line(self, box: Box, row: int, part: int) -> Line:
+        trunk, *side = self._lanes.crossings(row)
+        inner = max(12, min(_WIDEST_BOX, self._width - _MARGIN - max(4, 1 + 2 * len(side))) - 2)
+        role = box.flag or (box.activity if box.activity in ("new", "running") else "lane")
+
+        def edge(text: str) -> Span:
+            return Span(text.translate(_HEAVY) if box.id == self._selected else text, role)
+
+        tensor, notes = self._tensor(box), self._notes(box, row)
+        beside = [note for note in notes if note[0].role == "dim"][:1]
+        if width_of([*tensor, *(beside[0] if beside else [])]) + len(box.version) + 5 > inner:
+            beside = []
+        bottom = 2 + len(box.saves)
+        if part == 0:
+            place = [Span(f" line {box.made.line} ", "dim")] if box.made.line else []
+            title = [edge("─┴ " if trunk.up else "── "), self._title(box), Span(" ")]
+            place = place if width_of([*title, *place]) < inner else []
+            line = [edge("╭"), *spread(title, place, inner, edge("─")), edge("╮")]
+        elif part == bottom:
+            rest = as_many_as_fit([note for note in notes if note not in beside], inner - 5, " · ")
+            start = [edge("─┬" if trunk.down else "──")]
+            start += [Span(" "), *rest, Span(" ")] if rest else []
+            line = [edge("╰"), *spread(start, [], inner, edge("─")), edge("╯")]
+        else:
+            if part == 1:
+                left = as_many_as_fit([tensor, *beside], inner - 2)
+                right = joined([Span(box.version, "dim")])
+            else:
+                left, right = save_spans(box.saves[part - 2], box.id)
+            line = [edge("│ "), *spread(left, right, inner - 2), edge(" │")]
+        return line + self._side_wires(side, part, bottom)
+
+    @staticmethod
+    def _side_wires(side: Sequence[Crossing], part: int, bottom: int) -> Line:
+        """Edges arrive at a box's first line of text, and leave from its bottom."""
+        crossings = []
+        for up, down, joins in side:
+            if up and joins and part <= 1:
+                crossings.append(Crossing(True, down or part == 0, part == 1))
+            elif joins and not up:
+                crossings.append(Crossing(False, part == bottom, part == bottom))
+            else:
+                crossings.append(Crossing(down, down))
+        tie = ("◂" if part == 1 else "─") if any(each.joins for each in crossings) else " "
+        return [Span(tie, "lane"), *_wires([Crossing(), *crossings], 0)[2:]]

@@ -1,0 +1,339 @@
+"""Storages as grids of values, each holding its counters, which hold their tensors."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
+from math import prod
+from typing import Protocol
+
+from vizgrad.layout import extent
+from vizgrad.render import words
+from vizgrad.render.cells.spans import (
+    Line,
+    Span,
+    as_many_as_fit,
+    clipped,
+    joined,
+    spread,
+    storage_role,
+)
+from vizgrad.render.scene import Flag, describe_save, worst
+from vizgrad.trace import State, Trace
+from vizgrad.trace import events as ev
+from vizgrad.trace.records import CounterState, SavedState, StorageState, TensorState, Write
+from vizgrad.trace.values import MAX_ELEMENTS
+
+_MOST_STORAGES = 12
+_MOST_ROWS = 6  # of tensors or of saves, under one counter
+_MARK_GLYPHS = {"changed": "✎", "invalidated": "✖", "uninitialised": "?"}
+
+
+class Region(Protocol):
+    @property
+    def shape(self) -> ev.Shape: ...
+    @property
+    def strides(self) -> ev.Shape: ...
+    @property
+    def offset(self) -> int: ...
+
+
+def element_indices(region: Region) -> list[int]:
+    """Where in the storage each element lies, in row-major order."""
+    indices = [region.offset]
+    for size, stride in zip(region.shape, region.strides, strict=True):
+        indices = [start + n * stride for start in indices for n in range(size)]
+    return indices
+
+
+def footprint(region: Region, size: int, cells: int) -> frozenset[int]:
+    """The cells that a region touches, when a storage of `size` elements is cut into `cells`."""
+    return _footprint(region.shape, region.strides, region.offset, max(size, 1), cells)
+
+
+@lru_cache(maxsize=512)
+def _footprint(
+    shape: ev.Shape, strides: ev.Shape, offset: int, size: int, cells: int
+) -> frozenset[int]:
+    if 0 in shape:
+        return frozenset()
+    # Dimensions too fine to see, or too many to list, count as one solid run.
+    dims = sorted((stride, n) for n, stride in zip(shape, strides, strict=True) if stride and n > 1)
+    run = 1
+    while dims and (dims[0][0] == run or prod(n for _, n in dims) > MAX_ELEMENTS):
+        stride, n = dims.pop(0)
+        run += extent((n,), (abs(stride),)) - 1
+    starts = [offset]
+    for stride, n in dims:
+        starts = [start + k * stride for start in starts for k in range(n)]
+    touched: set[int] = set()
+    for start in starts:
+        first, end = start * cells // size, -(-(start + run) * cells // size)
+        touched.update(range(max(first, 0), min(end, cells)))
+    return frozenset(touched)
+
+
+@lru_cache(maxsize=32)
+def element_bytes(dtype: str) -> int:
+    bits = re.search(r"\d+", dtype)
+    return int(bits[0]) // 8 if bits else 1
+
+
+def bytes_held_for_backward(state: State) -> int:
+    """A save keeps its whole storage alive, however little of it it covers."""
+    held = {saved.info.storage for saved in state.saved.values() if not saved.released}
+    storages = map(state.storages.__getitem__, held)
+    return sum([storage.size * element_bytes(storage.dtype) for storage in storages])
+
+
+def geometry_text(region: Region) -> str:
+    return f"sizes {list(region.shape)} strides {list(region.strides)} offset {region.offset}"
+
+
+def storage_in_question(state: State, events: Sequence[ev.Event], flags: Mapping[int, Flag]) -> int:
+    """The storage that a step is about, or 0."""
+    backward = state.last_backward if state.error else state.backward
+    node = state.nodes.get(backward.running) if backward else None
+    saves = [event.saved for event in events if isinstance(event, ev.SavedTouched | ev.Complained)]
+    saves += sorted(node.saved if node else (), key=lambda key: key not in flags)
+    storages = [state.saved[key].info.storage for key in saves if key in state.saved]
+    storages += [e.storage for e in reversed(events) if isinstance(e, ev.Wrote | ev.Complained)]
+    storages += [e.storage for e in reversed(events) if isinstance(e, ev.TensorSeen)]
+    return next((key for key in storages if key in state.storages), 0)
+
+
+class MemoryDrawing:
+    """The storage in question comes first, then those with a spoiled save, then the newest."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        state: State,
+        flags: Mapping[int, Flag],
+        width: int,
+        *,
+        first: int = 0,
+        selected: int = 0,
+        grid_rows: int = 4,
+    ) -> None:
+        self._trace, self._state, self._flags = trace, state, flags
+        self._width, self._grid_rows = width, grid_rows
+        self._selected = state.tensors.get(selected)
+        wanted = [self._selected.info.storage if self._selected else first, first]
+        wanted += [state.saved[key].info.storage for key in islice(flags, _MOST_STORAGES)]
+        wanted += islice(reversed(state.storages), _MOST_STORAGES)
+        self._shown = [key for key in dict.fromkeys(wanted) if key in state.storages]
+        del self._shown[_MOST_STORAGES:]
+        self._tensors: dict[int, list[TensorState]] = {key: [] for key in self._shown}
+        self._saves: dict[int, list[SavedState]] = {key: [] for key in self._shown}
+        for tensor in state.tensors.values():
+            if tensor.info.storage in self._tensors:
+                self._tensors[tensor.info.storage].append(tensor)
+        for saved in state.saved.values():
+            if saved.info.storage in self._saves and (not saved.released or saved.info.id in flags):
+                self._saves[saved.info.storage].append(saved)
+        self._owners = {tensor.grad: tensor for tensor in state.tensors.values() if tensor.grad}
+
+    def lines(self) -> Iterator[Line]:
+        for position, key in enumerate(self._shown):
+            if position:
+                yield []
+            yield from _StorageDrawing(self, self._state.storages[key], not position).lines()
+        if more := len(self._state.storages) - len(self._shown):
+            yield []
+            yield [Span(f"and {words.count(more, 'older storage')}", "dim")]
+
+    def _name(self, tensor: TensorState) -> str:
+        owner = self._owners.get(tensor.info.id)
+        return f"{words.tensor_name(owner)}.grad" if owner else words.tensor_name(tensor)
+
+
+class _StorageDrawing:
+    def __init__(self, memory: MemoryDrawing, storage: StorageState, is_first: bool) -> None:
+        self.memory, self.storage, self.state = memory, storage, memory._state
+        self.width, self.flags = memory._width, memory._flags
+        self.tensors, self.saves = memory._tensors[storage.id], memory._saves[storage.id]
+        self.role = storage_role(storage.number)
+        self.most_grid_rows = memory._grid_rows if is_first else 2
+        selected = memory._selected
+        self.selected = selected if selected and selected.info.storage == storage.id else None
+        longest = max((len(memory._name(tensor)) for tensor in self.tensors), default=0)
+        self.label_width = 2 + min(max(longest, 9 if self.saves else 4), self.width // 3)
+        self.cells = self.bar_cells()
+
+    def bar_cells(self) -> int:
+        room, size = max(4, min(36, self.width - self.label_width - 14)), max(self.storage.size, 1)
+        return size * min(3, room // size) if size <= room else room
+
+    def lines(self) -> Iterator[Line]:
+        yield self.heading()
+        yield from self.grid()
+        by_counter: dict[int, tuple[list[TensorState], list[SavedState]]] = defaultdict(
+            lambda: ([], [])
+        )
+        for tensor in self.tensors:
+            by_counter[tensor.info.counter][0].append(tensor)
+        for saved in self.saves:
+            by_counter[saved.info.counter][1].append(saved)
+        for key, (tensors, saves) in islice(by_counter.items(), _MOST_ROWS):
+            if key in self.state.counters:
+                yield self.counter(self.state.counters[key])
+            elif self.state.header.engine != "kaldi" and any(not t.info.counter for t in tensors):
+                yield [Span("no version counter", "dim")]
+            yield from self.tensor_rows(tensors)
+            yield from self.save_rows(saves)
+        yield from self.mark_rows()
+
+    def heading(self) -> Line:
+        storage, flag = self.storage, worst(self.flags.get(s.info.id, "") for s in self.saves)
+        parts = [
+            Span(f"storage {storage.number}", f"{self.role} bold"),
+            Span(words.device_name(storage.device, self.state.header) * (storage.device != "cpu")),
+            Span(f"{storage.size:,} × {storage.dtype}", "dim"),
+            Span("shared with NumPy" * storage.numpy),
+            Span("cpu" * (storage.device == "cpu"), "dim"),
+        ]
+        stale = [Span("▲ STALE", f"{flag} bold")] if flag else []
+        left = as_many_as_fit([[part] for part in parts], self.width - 8 * bool(flag), " · ")
+        return spread(left, stale, self.width)
+
+    def writes_to_show(self) -> list[Write]:
+        """This step's, or else those that spoiled a save."""
+        writes = [write for write in self.storage.writes if write.at.index == self.state.now.index]
+        spoiled = [saved for saved in self.saves if saved.info.id in self.flags]
+        return writes or [t.write for saved in spoiled[:1] for t in saved.touches if t.write]
+
+    def written(self, writes: Sequence[Write], cells: int) -> frozenset[int]:
+        size = self.storage.size
+        return frozenset().union(*(footprint(write.info, size, cells) for write in writes))
+
+    def grid(self) -> Iterator[Line]:
+        storage = self.storage
+        array = self.memory._trace.array(storage.values, storage.dtype)
+        if array is None or array.size != storage.size:
+            why = "too many to keep" if storage.size > MAX_ELEMENTS else "not recorded"
+            yield [Span(f"  values {why}", "dim")]
+            return
+        size = storage.size
+        lit = footprint(self.selected.info, size, size) if self.selected else frozenset()
+        written = self.written(self.writes_to_show(), size)
+        cell = 2 + max((len(words.number_text(v)) for v in array[:64].tolist()), default=0)
+        if size > 64:
+            cell = max(cell, 9 if "float" in storage.dtype else 6)
+        indent = len(str(size)) + 1
+        columns = self.columns(max(1, (self.width - indent) // cell))
+        rows = -(-size // columns)
+        top = max(0, min(min(lit or written or [0]) // columns, rows - self.most_grid_rows))
+        shown = range(top, min(rows, top + self.most_grid_rows))
+        for row in shown:
+            start = row * columns
+            line = [Span(f"{start if rows > 1 else '':>{indent}}", "faint")]
+            for index, value in enumerate(array[start : start + columns].tolist(), start):
+                text = ("✎" if index in written else "") + words.number_text(value)
+                role = "written" if index in written else "dim" if lit else ""
+                role = f"{self.role} lit" if index in lit else role
+                line += [Span(" " * max(1, cell - len(text))), Span(text, role)]
+            yield clipped(line, self.width)
+        if len(shown) < rows:
+            yield [Span(f"{'⋮':>{indent}}  {words.count(rows - len(shown), 'more row')}", "faint")]
+
+    def columns(self, most: int) -> int:
+        """The rows of the first tensor on it, if they fit, so that a matrix looks like one."""
+        infos = [each.info for each in (*self.tensors[:1], *self.saves[:1])]
+        info: ev.TensorSeen | ev.Saved | None = infos[0] if infos else None
+        strides = sorted(s for s in info.strides if s > 1) if info else []
+        if not strides:
+            return min(most, self.storage.size) or 1
+        return next(n for n in range(min(most, strides[0]), 0, -1) if strides[0] % n == 0 or n > 8)
+
+    def counter(self, counter: CounterState) -> Line:
+        parts = [[Span(f"counter {counter.number}", "dim")], [Span(f"version {counter.version}")]]
+        for bump in reversed(counter.bumps):
+            role = "written" if bump.at.index == self.state.now.index else "dim"
+            parts.append([Span(f"v{bump.version} {words.where(bump.at, self.state.header)}", role)])
+        return as_many_as_fit(parts, self.width, " · ")
+
+    def row(self, label: Span, bar: Line, notes: Sequence[Line]) -> Line:
+        room = self.width - self.label_width - self.cells - 2
+        start = spread([Span("  "), label], [], self.label_width)
+        return [*start, Span(" "), *bar, Span(" "), *as_many_as_fit(notes, room, " ")]
+
+    def bar(self, *layers: tuple[frozenset[int], Span]) -> Line:
+        """Each cell shows the first layer that covers it."""
+        empty = Span("·", "faint")
+        return [
+            next((glyph for covered, glyph in layers if cell in covered), empty)
+            for cell in range(self.cells)
+        ]
+
+    def covered(self, region: Region) -> frozenset[int]:
+        return footprint(region, self.storage.size, self.cells)
+
+    def tensor_rows(self, tensors: list[TensorState]) -> Iterator[Line]:
+        shown = tensors
+        if len(tensors) > _MOST_ROWS:
+            middle = [tensor for tensor in tensors[1 : 2 - _MOST_ROWS] if tensor is self.selected]
+            shown = [tensors[0], *middle, *tensors[2 - _MOST_ROWS :]]
+        bases = {tensor.info.base for tensor in tensors}
+        for tensor in shown:
+            info, is_selected = tensor.info, tensor is self.selected
+            kind = "base" if info.id in bases else words.relation(self.state, tensor).split(" ")[0]
+            name = Span(self.memory._name(tensor), self.role + " lit" * is_selected, info.id)
+            bar = self.bar((self.covered(info), Span("▇", self.role, info.id)))
+            notes = [Span(kind), Span(words.shape_text(info.shape), "dim")]
+            yield self.row(name, bar, [[note] for note in notes])
+            if is_selected:
+                yield clipped([Span("  " + geometry_text(info), "bold")], self.width)
+        if len(shown) < len(tensors):
+            yield [Span(f"  and {words.count(len(tensors) - len(shown), 'more tensor')}", "dim")]
+
+    def save_rows(self, saves: list[SavedState]) -> Iterator[Line]:
+        """Saves of the same elements by the same kind of node share a row."""
+        nodes, flags = self.state.nodes, self.flags
+        likenesses = [
+            (
+                nodes[info.node].info.name,
+                flags.get(info.id, ""),
+                info.version,
+                info.offset,
+                info.shape,
+            )
+            for info in (saved.info for saved in saves)
+        ]
+        alike, examples = Counter(likenesses), dict(zip(likenesses, saves, strict=True))
+        ranked = sorted(alike, key=lambda likeness: (likeness[1] != "found", not likeness[1]))
+        for likeness in ranked[:_MOST_ROWS]:
+            saved, (node, flag, *_) = examples[likeness], likeness
+            save = describe_save(self.state, saved, flag)
+            kept = self.covered(saved.info)
+            writes = [touch.write for touch in saved.touches if touch.write]
+            written = self.written(writes, self.cells)
+            bar = self.bar(
+                (kept & written, Span("▲", flag)),
+                (kept, Span("░", self.role)),
+                (written, Span("✎", "written")),
+            )
+            times = Span(f"×{alike[likeness]:,}" * (alike[likeness] > 1), "dim")
+            status = Span(save.status or "saved", f"{flag} bold" if flag else "dim")
+            notes = [status, Span(save.versions, flag or "dim"), times]
+            name = re.sub(r"Backward\d*$", "", node) if len(node) + 4 > self.label_width else node
+            label = Span(f"◆ {name}", flag or "dim", saved.info.node)
+            yield self.row(label, bar, [joined([note]) for note in notes])
+        if more := sum(alike[likeness] for likeness in ranked[_MOST_ROWS:]):
+            yield [Span(f"  and {words.count(more, 'more save')}", "dim")]
+
+    def mark_rows(self) -> Iterator[Line]:
+        """The regions that Kaldi's checkers track."""
+        for mark, glyph in _MARK_GLYPHS.items():
+            marked: frozenset[int] = frozenset()
+            events = [event for event in self.storage.marks if event.mark == mark]
+            for event in events:
+                region = self.covered(event)
+                marked = marked - region if event.cleared else marked | region
+            if marked:
+                bar = self.bar((marked, Span(glyph, "written" if mark == "changed" else "pending")))
+                tick = [Span(f"tick {events[-1].tick}" * bool(events[-1].tick), "dim")]
+                yield self.row(Span(mark, "dim"), bar, [tick])

@@ -1,0 +1,67 @@
+"""A whole step as plain text: source, graph, memory and what happened."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from vizgrad.diagnose.findings import Finding
+from vizgrad.render import words
+from vizgrad.render.cells.graph import GraphDrawing, Zoom, roomiest_zoom
+from vizgrad.render.cells.memory import MemoryDrawing, storage_in_question
+from vizgrad.render.cells.source import source_lines, source_marks
+from vizgrad.render.cells.spans import Span, plain, spread
+from vizgrad.render.folding import Folding
+from vizgrad.render.narration import narrate
+from vizgrad.render.scene import Scene
+from vizgrad.trace import State, Trace
+
+_CONTEXT = 12  # lines of source on each side of the current one
+_PAGE_HEIGHT = 50
+
+
+def step_as_text(
+    trace: Trace,
+    step: int,
+    findings: Sequence[Finding] = (),
+    *,
+    width: int = 88,
+    scene: Scene | None = None,
+    zoom: Zoom | None = None,
+) -> str:
+    """Pass a scene of that step to choose the folding and the focus."""
+    state = scene.state if scene else trace.state_at(step)
+    zoom = zoom or roomiest_zoom(len(scene.keys if scene else state.nodes), 0, _PAGE_HEIGHT)
+    scene = scene or Scene(state, findings, folding=Folding() if zoom == "folded" else None)
+    events = trace.events_of(step) if trace.step_count else []
+    first = storage_in_question(state, events, scene.flags)
+    memory = MemoryDrawing(trace, state, scene.flags, width, first=first, grid_rows=12)
+    sections = {
+        "What happened": textwrap.wrap(narrate(trace, step, state).text, width),
+        "Source": _source(state, scene, width),
+        f"Graph ({scene.omitted})" if scene.omitted else "Graph": [
+            plain(line) for line in GraphDrawing(scene, zoom, width).lines()
+        ],
+        "Memory": [plain(line) for line in memory.lines()],
+    }
+    title = [PurePath(state.header.script).name, words.engine_name(state.header)]
+    lines = [" · ".join([*filter(None, title), f"step {state.now.index + 1}/{trace.step_count}"])]
+    for heading, body in sections.items():
+        if body:
+            lines += ["", f"── {heading} ".ljust(width, "─"), *body]
+    return "".join(f"{line.rstrip()}\n" for line in lines)
+
+
+def _source(state: State, scene: Scene, width: int) -> list[str]:
+    file, current = state.now.file or state.header.script, state.now.line or 0
+    if file not in state.sources:
+        return []
+    marks = source_marks(state, scene.flags, file)
+    lines = []
+    for number, text in enumerate(source_lines(state.sources[file]), 1):
+        mark = marks.get(number)
+        if abs(number - current) <= _CONTEXT or (mark and mark.urgent):
+            left = [Span(f"{'▶' if number == current else ' '}{number:>4}  {text}")]
+            lines.append(plain(spread(left, [mark.span()] if mark else [], width)))
+    return lines

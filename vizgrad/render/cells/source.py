@@ -1,0 +1,56 @@
+"""What to say beside each line of the user's source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from vizgrad.render import words
+from vizgrad.render.cells.spans import Span
+from vizgrad.render.scene import Flag
+from vizgrad.trace import Moment, State
+
+_MOST_STORIES = 8
+
+
+class Mark(NamedTuple):
+    glyph: str
+    note: str
+    role: str
+    urgent: bool = False  # the note matters more than the end of the line
+
+    def span(self) -> Span:
+        return Span(f"{self.glyph} {self.note}", f"{self.role} bold" if self.urgent else self.role)
+
+
+def source_lines(text: str) -> list[str]:
+    """Split where Python does, which `splitlines` would not at a form feed."""
+    return [line.rstrip("\r").expandtabs(4) for line in text.removesuffix("\n").split("\n")]
+
+
+def source_marks(state: State, flags: Mapping[int, Flag], file: str) -> dict[int, Mark]:
+    """The lines that saved what is still held, that wrote, and that spoiled a save."""
+    marks: dict[int, Mark] = {}
+
+    def put(moment: Moment, mark: Mark) -> None:
+        if moment.file == file and moment.line is not None:
+            marks[moment.line] = mark
+
+    held = {saved.at.step.place: saved.at for saved in state.saved.values() if not saved.released}
+    for moment in held.values():
+        put(moment, Mark("◆", "saved", "dim"))
+    for storage in state.storages.values():
+        for write in storage.writes:
+            if write.at.step.kind == "op":
+                put(write.at, Mark("✎", "wrote", "dim"))
+    stories = sorted(flags, key=lambda key: flags[key] != "found")[:_MOST_STORIES]
+    for key in reversed(stories):
+        saved = state.saved[key]
+        name = words.saved_name(saved)
+        put(saved.at, Mark("◆", f"saved {name}" if len(name) < 9 else "saved", flags[key], True))
+    for key in reversed(stories):
+        for touch in state.saved[key].touches[:1]:
+            put(touch.at, Mark("✎", "wrote: STALE", flags[key], True))
+    if state.error is not None:
+        put(state.now, Mark("✖", "failed", "found", True))
+    return marks

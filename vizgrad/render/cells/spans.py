@@ -1,0 +1,78 @@
+"""Lines of spans, and how to fit them into a width."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+
+STORAGE_COLOURS = 5
+
+
+class Span(NamedTuple):
+    text: str
+    role: str = ""  # one or more words, such as "dim" or "storage2 lit"
+    target: int = 0  # the tensor or node that a click on it selects
+
+
+Line = list[Span]
+
+
+def storage_role(number: int) -> str:
+    return f"storage{(number - 1) % STORAGE_COLOURS}" if number else ""
+
+
+def plain(line: Iterable[Span]) -> str:
+    return "".join(span.text for span in line)
+
+
+def width_of(line: Iterable[Span]) -> int:
+    return sum(cell_len(span.text) for span in line)
+
+
+def joined(spans: Iterable[Span], separator: str = " ") -> Line:
+    """Empty spans are left out."""
+    line: Line = []
+    for span in spans:
+        if span.text:
+            line += [Span(separator, "dim"), span] if line else [span]
+    return line
+
+
+def clipped(line: Sequence[Span], width: int) -> Line:
+    if width_of(line) <= width:
+        return list(line)
+    kept: Line = []
+    for span in line:
+        size = cell_len(span.text)
+        if size >= width:
+            if width > 0:
+                kept.append(span._replace(text=set_cell_size(span.text, width - 1) + "…"))
+            break
+        kept.append(span)
+        width -= size
+    return kept
+
+
+def spread(
+    left: Sequence[Span], right: Sequence[Span], width: int, fill: Span | None = None
+) -> Line:
+    """Exactly `width` cells. The left part gives way to the right."""
+    right = clipped(right, width)
+    room = width - width_of(right)
+    left = clipped(left, room - bool(right))
+    fill = fill or Span(" ")
+    return [*left, fill._replace(text=fill.text * (room - width_of(left))), *right]
+
+
+def as_many_as_fit(parts: Iterable[Sequence[Span]], width: int, gap: str = "  ") -> Line:
+    """The first part, and each further one up to the first for which there is no room."""
+    line: Line = []
+    for part in parts:
+        if not width_of(part):
+            continue
+        if line and width_of(line) + len(gap) + width_of(part) > width:
+            break
+        line += [Span(gap, "dim"), *part] if line else part
+    return clipped(line, width)
