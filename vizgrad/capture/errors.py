@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from vizgrad.capture.identity import Identities
-from vizgrad.capture.usercode import entries, is_user_file, user_entries
+from vizgrad.capture.usercode import entries, is_user_code, user_entries
 from vizgrad.ops.unsupported import Unsupported
 from vizgrad.trace import events as ev
 
@@ -20,7 +20,7 @@ _MISSING_IMPORT = re.compile(
 )
 
 
-def describe_error(error: BaseException, ids: Identities) -> ev.Raised:
+def describe_error(error: BaseException, ids: Identities, failed: tuple[int, ...]) -> ev.Raised:
     frames = [
         ev.Frame(code.co_filename, entry.tb_lineno, code.co_name)
         for entry in user_entries(error.__traceback__)
@@ -37,7 +37,7 @@ def describe_error(error: BaseException, ids: Identities) -> ev.Raised:
         type(error).__name__,
         message.encode(errors="backslashreplace").decode(),
         tuple(frames),
-        tuple(tensors)[:_MAX_TENSORS],
+        failed or tuple(tensors)[:_MAX_TENSORS],
         isinstance(error, Unsupported),
     )
 
@@ -45,7 +45,7 @@ def describe_error(error: BaseException, ids: Identities) -> ev.Raised:
 def _arguments(error: BaseException) -> Iterator[object]:
     """Of the library calls that failed. They are over, so reading their locals is harmless."""
     frames = [entry.tb_frame for entry in entries(error.__traceback__)]
-    library = takewhile(lambda frame: not is_user_file(frame.f_code.co_filename), reversed(frames))
+    library = takewhile(lambda frame: not is_user_code(frame.f_code), reversed(frames))
     for frame in reversed(list(library)):
         names, rest, _, values = inspect.getargvalues(frame)
         for value in (values.get(name or "") for name in (*names, rest)):

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from numpy.typing import NDArray
@@ -25,6 +25,8 @@ from vizgrad.trace import events as ev
 from vizgrad.trace.values import Snapshots
 
 Sink = Callable[[list[ev.Event], dict[int, bytes]], None]
+# Also the loops' iterations, the depth of the ongoing call, the library entered, and the module.
+Located = tuple[Location, tuple[int, ...], int, CodeType | None, tuple[str, str]]
 
 _BATCH = 2000  # events
 
@@ -48,6 +50,8 @@ class Journal:
         self._step = ev.Step("op", -1)
         self.step_count = 0
         self.header: ev.Header | None = None
+        # For an engine that leaves no frames behind in which to find a failed call's tensors.
+        self.failed_tensors: Callable[[BaseException], tuple[int, ...]] = lambda error: ()
 
     def announce(self, header: ev.Header) -> None:
         self.header = header
@@ -58,9 +62,16 @@ class Journal:
 
         Returns whether this is the first that is heard of the user's present call.
         """
-        key, ongoing, entry = self.atlas.walk(sys._getframe(1))
+        return self.open(kind, grad, call, self.locate(sys._getframe(1)))
+
+    def locate(self, frame: FrameType) -> Located:
+        """The first half of `step`, for a recorder that tells of a call only later, or never."""
+        key, ongoing, entry = self.atlas.walk(frame)
         location, iterations = self._places.move(key, ongoing)
-        module, module_type = self.names.running.modules[-1]
+        return location, iterations, ongoing, entry, self.names.running.modules[-1]
+
+    def open(self, kind: ev.StepKind, grad: ev.GradMode, call: str, located: Located) -> bool:
+        location, iterations, ongoing, entry, (module, module_type) = located
         same_call = ongoing > 0 and ongoing == len(location.stack)
         if same_call and kind == "op" and location is self.location and module == self._step.module:
             if self.ids.dead:
@@ -137,7 +148,7 @@ class Journal:
 
     def raised(self, error: BaseException) -> None:
         with self.lock:
-            raised = describe_error(error, self.ids)
+            raised = describe_error(error, self.ids, self.failed_tensors(error))
             for frame in raised.frames:
                 self.atlas.source(frame.file)
             key = self.atlas.error_key(error)

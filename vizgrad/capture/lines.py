@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from vizgrad.capture.usercode import is_user_file
+from vizgrad.capture.usercode import is_user_code
 
 Listener = Callable[[FrameType, str], None]
 
@@ -21,7 +21,7 @@ def listen(listener: Listener) -> None:
     if sys.gettrace() is None:
         frame: FrameType | None = sys._getframe()
         while frame is not None:
-            if is_user_file(frame.f_code.co_filename):
+            if is_user_code(frame.f_code):
                 frame.f_trace = _on_line
             frame = frame.f_back
         sys.settrace(_on_call)
@@ -37,7 +37,7 @@ def stop_listening(listener: Listener) -> None:
 def _on_call(frame: FrameType, event: str, argument: object) -> Any:
     if not _listeners:
         sys.settrace(None)
-    return _on_line if is_user_file(frame.f_code.co_filename) else None
+    return _on_line if is_user_code(frame.f_code) else None
 
 
 def _on_line(frame: FrameType, event: str, argument: object) -> Any:

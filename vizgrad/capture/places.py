@@ -9,7 +9,7 @@ from typing import Any
 
 from vizgrad.capture.identity import next_serial
 from vizgrad.capture.syntax import Expression, SourceFile
-from vizgrad.capture.usercode import is_user_file, user_entries
+from vizgrad.capture.usercode import is_user_code, user_entries
 from vizgrad.trace import events as ev
 
 MAX_DEPTH = 12  # user frames kept, innermost first: recursion must not multiply places
@@ -158,5 +158,5 @@ class Atlas:
 
     def _classify(self, code: CodeType) -> bool:
         self._codes[id(code)] = code
-        user = self._is_user[id(code)] = is_user_file(code.co_filename)
+        user = self._is_user[id(code)] = is_user_code(code)
         return user

@@ -6,10 +6,13 @@ import linecache
 import os
 import sysconfig
 from functools import cache
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 
 from vizgrad.trace.events import Frame
 
+# Code of ours by this name poses as the user's line, so that warnings still point there.
+RELAY = "<relay>"
+_PLUMBING = {RELAY, "handle_torch_function", "_wrapped_call_impl", "_call_impl"}
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _scripts: set[str] = set()
 
@@ -38,8 +41,12 @@ def is_user_file(file: str) -> bool:
     return not installed and not path.startswith(_library_roots())
 
 
+def is_user_code(code: CodeType) -> bool:
+    return is_user_file(code.co_filename) and code.co_name != RELAY
+
+
 def innermost_user_frame(frame: FrameType | None) -> FrameType | None:
-    while frame is not None and not is_user_file(frame.f_code.co_filename):
+    while frame is not None and not is_user_code(frame.f_code):
         frame = frame.f_back
     return frame
 
@@ -47,8 +54,9 @@ def innermost_user_frame(frame: FrameType | None) -> FrameType | None:
 def library_frames(frame: FrameType | None) -> tuple[Frame, ...]:
     """The calls between the user's line and `frame`, outermost first, less the recorder's own."""
     frames = []
-    while frame is not None and not is_user_file(file := frame.f_code.co_filename):
-        if not file.startswith(os.path.dirname(__file__)):
+    while frame is not None and not is_user_code(frame.f_code):
+        file = frame.f_code.co_filename
+        if frame.f_code.co_name not in _PLUMBING and not file.startswith(os.path.dirname(__file__)):
             frames.append(Frame(_within_package(file), frame.f_lineno, frame.f_code.co_qualname))
         frame = frame.f_back
     return tuple(reversed(frames))
@@ -70,4 +78,4 @@ def entries(traceback: TracebackType | None) -> list[TracebackType]:
 
 
 def user_entries(traceback: TracebackType | None) -> list[TracebackType]:
-    return [e for e in entries(traceback) if is_user_file(e.tb_frame.f_code.co_filename)]
+    return [e for e in entries(traceback) if is_user_code(e.tb_frame.f_code)]

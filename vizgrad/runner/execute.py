@@ -74,7 +74,10 @@ class Run:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._undo.close()
+        try:
+            self._undo.close()
+        except CaptureError as error:
+            raise RunError(str(error)) from None
 
     def main(self) -> None:
         threads = set(threading.enumerate())
