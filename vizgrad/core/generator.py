@@ -6,17 +6,16 @@ import copy
 import operator
 import os
 import threading
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
-from vizgrad.core import options, probe
+from vizgrad.core import backend, options, probe
+from vizgrad.core.variable import from_array
 from vizgrad.ops import dtypes
+from vizgrad.ops.declaration import Tensor
 from vizgrad.ops.random.mersenne import MersenneTwister
 from vizgrad.ops.random.philox import Philox
-
-if TYPE_CHECKING:
-    from vizgrad.core.tensor import Tensor
 
 DEFAULT_SEED = 67280421310721
 
@@ -26,6 +25,7 @@ class Generator:
 
     def __init__(self, device: options.DeviceLike = "cpu") -> None:
         where = options.device(device)
+        backend.resolve(where)  # It must exist.
         self._set_up(where, _engine_for(where, DEFAULT_SEED))
 
     def _set_up(
@@ -91,16 +91,12 @@ class Generator:
         return self
 
     def get_state(self) -> Tensor:
-        from vizgrad.core.tensor import Tensor
-
         with self.mutex:
             state = np.frombuffer(self.engine.to_bytes(), np.uint8).copy()
             self.report("saved")
-        return Tensor._from_array(state)
+        return from_array(state, op="get_state")
 
     def set_state(self, new_state: Tensor) -> Generator:
-        from vizgrad.core.tensor import Tensor
-
         if not isinstance(new_state, Tensor):
             raise TypeError(f"expected a torch.ByteTensor, but got {type(new_state).__name__}")
         if new_state.dtype is not dtypes.uint8 or new_state.device.type != "cpu":
