@@ -196,8 +196,14 @@ def preserved_strides(shape: Shape, strides: Strides) -> Strides:
 
 
 @lru_cache(maxsize=4096)
+def pointwise_layout(operands: tuple[tuple[Shape, Strides], ...]) -> tuple[Shape, Strides]:
+    """The shape and strides of an elementwise result."""
+    shape = broadcast_shapes(*(sizes for sizes, _ in operands))
+    return shape, pointwise_strides(shape, operands)
+
+
 def pointwise_strides(shape: Shape, operands: tuple[tuple[Shape, Strides], ...]) -> Strides:
-    """The strides of an elementwise result, which follows its operands' order in memory."""
+    """A result follows its operands' order in memory."""
     if all(sizes == shape for sizes, _ in operands):
         if all(is_contiguous(*operand) for operand in operands):
             return contiguous_strides(shape)
@@ -214,4 +220,12 @@ def broadcast_strides(shape: Shape, strides: Strides, target: Shape) -> Strides:
     return (0,) * added + tuple(
         stride if size == wanted else 0
         for size, stride, wanted in zip(shape, strides, target[added:], strict=True)
+    )
+
+
+def broadcast_dims(shape: Shape, target: Shape) -> tuple[int, ...]:
+    """The dimensions of `target` that broadcasting added to `shape`, or stretched."""
+    added = len(target) - len(shape)
+    return tuple(
+        dim for dim, size in enumerate(target) if dim < added or shape[dim - added] != size
     )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import Context, ContextVar
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -64,6 +65,7 @@ class Op:
     write:      instead of `forward`, changes its first argument in place.
     promote:    casts the operands to their "common" dtype, or to a "float" one, beforehand.
     operands:   the arguments to promote: by default those with formulas, or else all.
+    check:      `(*arguments)`, refuses dtypes that promotion would hide. Not asked about floats.
     pointwise:  tensors broadcast, and the result follows their order in memory.
     strides:    `(result_shape, *arguments) -> strides`, for a result that is not contiguous.
     outputs:    names for what `forward` returns. Only the first is differentiable.
@@ -73,7 +75,13 @@ class Op:
     saved_as:   PyTorch's `_saved_*` name for an argument, where it differs from ours.
     on_arrays:  the formulas use only operators and operations, no methods, so a first-order
                 backward may hand them bare arrays.
+    overlap:    what an in-place call refuses: a source that "partly" overlaps the target, one
+                that overlaps it "at all", or "nothing", not even a target that repeats elements.
+    portable:   arguments that may be on another device, and are fetched from there.
+    destination: `(*arguments) -> device`, for a result that is not on its inputs' device.
     """
+
+    many = False
 
     def __init__(
         self,
@@ -84,6 +92,7 @@ class Op:
         write: Callable[..., None] | None = None,
         promote: Promotion | None = None,
         operands: Sequence[str] | None = None,
+        check: Callable[..., None] | None = None,
         pointwise: bool = False,
         strides: Callable[..., Strides] | None = None,
         outputs: Sequence[str] = ("result",),
@@ -92,6 +101,9 @@ class Op:
         saves: Sequence[str] = (),
         saved_as: Mapping[str, str] | None = None,
         on_arrays: bool = False,
+        overlap: Literal["partly", "at all", "nothing"] = "partly",
+        portable: Sequence[str] = (),
+        destination: Callable[..., Any] | None = None,
         **formulas: Formula,
     ) -> None:
         kernel = forward or write
@@ -108,6 +120,7 @@ class Op:
         self.promote = promote
         self.operands = self.positions(operands or self.formulas or self.arguments)
         self.differentiable = self.positions(self.formulas)
+        self.check = check
         self.pointwise = pointwise
         self.strides = strides
         self.outputs = tuple(outputs)
@@ -115,10 +128,17 @@ class Op:
         self.lists = self.positions(lists)
         self.saves = tuple(saves)
         self.saved_as = {"input": "self", **(saved_as or {})}
-        self.on_arrays = on_arrays
+        self.on_arrays = on_arrays and not lists
+        self.overlap = overlap
+        self.portable = self.positions(portable)
+        self.destination = destination
         self.plans: dict[int, Any] = {}
         """For the engine: what to save, by which inputs need a gradient."""
         declared.append(self)
+
+    @cached_property
+    def inplace_name(self) -> str:
+        return f"{self.name.rstrip('_')}_"
 
     def positions(self, names: Iterable[str]) -> tuple[int, ...]:
         return tuple(map(self.arguments.index, names))
@@ -127,6 +147,7 @@ class Op:
         """The same operation under another of PyTorch's names."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), name=name or self.name, node=node or self.node, plans={})
+        vars(twin).pop("inplace_name", None)
         declared.append(twin)
         return twin
 
@@ -164,14 +185,23 @@ class ViewOp(Op):
 
     `view` takes the arguments, with the first as its `(shape, strides, offset)`, and returns the
     result's three. With `many`, it returns a list of them, and the formula takes `grads`.
+    If it is not `tracked`, autograd takes the result for a new tensor and not for a view.
     """
 
     def __init__(
-        self, name: str, node: str, *, view: Callable[..., Any], many: bool = False, **options: Any
+        self,
+        name: str,
+        node: str,
+        *,
+        view: Callable[..., Any],
+        many: bool = False,
+        tracked: bool = True,
+        **options: Any,
     ) -> None:
         super().__init__(name, node, forward=view, **options)
         self.view = view
         self.many = many
+        self.tracked = tracked
 
     def run(self, args: tuple[Any, ...], out: Any) -> Any:
         if not isinstance(args[0], Tensor):

@@ -1,0 +1,26 @@
+"""The engine: PyTorch's Variable, version counter, view and generator system, on arrays.
+
+Read it in this order: storage, version, impl, graph, saved, nodes, views, variable, dispatch,
+engine.
+"""
+
+from vizgrad.core.generator import Generator
+from vizgrad.core.graph import Edge, Node
+from vizgrad.core.options import TensorOptions
+from vizgrad.core.saved import SavedVariable
+from vizgrad.core.tensor import Tensor
+from vizgrad.core.variable import Variable, make_variable, make_variable_view
+from vizgrad.core.version import VariableVersion
+
+__all__ = [
+    "Edge",
+    "Generator",
+    "Node",
+    "SavedVariable",
+    "Tensor",
+    "TensorOptions",
+    "Variable",
+    "VariableVersion",
+    "make_variable",
+    "make_variable_view",
+]

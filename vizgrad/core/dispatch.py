@@ -1,0 +1,351 @@
+"""Running one operation: compute it, count its writes, and give its result a history."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from vizgrad import layout
+from vizgrad.core import backend, errors, modes, probe, views
+from vizgrad.core.graph import meta_of
+from vizgrad.core.impl import TensorImpl, adopt, assemble
+from vizgrad.core.nodes import OpNode, start_node
+from vizgrad.core.options import CPU, device
+from vizgrad.core.storage import Storage
+from vizgrad.core.version import DISABLED, VariableVersion
+from vizgrad.ops import dtypes, evaluation, promotion
+from vizgrad.ops.copies import SET, overwriting
+from vizgrad.ops.declaration import Array, Op, Tensor, ViewOp, array_context
+
+_ndarray = np.ndarray
+_FLOAT32, _FLOAT64 = dtypes.float32.numpy, dtypes.float64.numpy
+
+
+def _compute_plainly(op: Op, args: Sequence[Any]) -> Array | None:
+    """The result of the usual elementwise call, where NumPy's rules and PyTorch's agree.
+
+    That is: on the CPU, contiguous or 1-d, in one floating dtype, with Python numbers.
+    """
+    arrays, dtype = [], None
+    for arg in args:
+        if isinstance(arg, TensorImpl):
+            array = arg._array
+            if array.dtype is not dtype:
+                if dtype is not None:
+                    return None
+                dtype = array.dtype
+            if arg._device is not CPU or (arg._strides is not None and array.ndim > 1):
+                return None
+            arrays.append(array)
+        elif type(arg) is float or type(arg) is int:
+            arrays.append(arg)
+        else:
+            return None
+    if dtype is not _FLOAT32 and dtype is not _FLOAT64:
+        return None
+    try:
+        result = array_context().run(op.forward, np, *arrays)
+    except (ValueError, OverflowError):
+        return None  # The general path has PyTorch's words for it.
+    if type(result) is not _ndarray:
+        return np.asarray(result)
+    return result if result.base is None and result is not arrays[0] else None
+
+
+def apply(op: Op, args: Sequence[Any]) -> Any:
+    """Run an operation that makes new tensors."""
+    state = modes.local.state
+    node = start_node(op, args) if state.tracking else None
+    version = DISABLED if state.inference else 0
+    array = _compute_plainly(op, args) if op.pointwise else None
+    if array is not None:
+        result = assemble(array, Storage(array, CPU), VariableVersion(version))
+        outputs: Sequence[Tensor] = (result,)
+        on_arrays = op.on_arrays
+    else:
+        where, arrays = _gather(op, args)
+        results, strides = evaluation.evaluate(op, backend.module(where), args, arrays)
+        if op.destination is not None and (wanted := op.destination(*args)) is not None:
+            source, where = where, backend.resolve(wanted)
+            results = [backend.transfer(each, source, where) for each in results]
+        outputs = [adopt(each, where, strides, version) for each in results]
+        result = outputs[0]
+        array = result._array
+        on_arrays = node is not None and _suits_arrays(op, args, result)
+    if node is not None and array.dtype.kind == "f":
+        node.metas = ((array.shape, array.dtype, result._device),)
+        node.on_arrays = on_arrays
+        result._grad_fn, result._requires_grad = node, True
+        if node.plan.outputs:
+            node.save_outputs(outputs)
+    if op.extras:
+        outputs = outputs[: len(op.outputs)]
+    if probe.current is not None and not state.internal:
+        probe.current.computed(op.name, args, outputs)
+    return result if len(outputs) == 1 else outputs
+
+
+def apply_view(op: ViewOp, args: Sequence[Any]) -> Any:
+    """Run an operation whose results share memory and a counter with its first argument."""
+    state, source = modes.local.state, args[0]
+    node = start_node(op, args) if state.tracking else None
+    geometry = op.view(source._geometry(), *args[1:])
+    outputs = (
+        [source._alias_at(each) for each in geometry] if op.many else [source._alias_at(geometry)]
+    )
+    creation: views.Creation = "multi_output" if op.many else "default"
+    if not state.tracking:
+        creation = "inference_mode" if state.inference else "no_grad"
+    metas = []
+    for output in outputs:
+        if op.tracked and source._counter.value != DISABLED:
+            output._view = views.ViewInfo(source, creation)
+        elif source._counter.value != DISABLED:
+            output._counter = VariableVersion(DISABLED if state.inference else 0)
+        if node is not None:
+            output._grad_fn, output._output_nr, output._requires_grad = node, len(metas), True
+            metas.append(meta_of(output))
+    if node is not None:
+        node.metas = metas
+        node.on_arrays = op.on_arrays and source._device is CPU
+    if probe.current is not None and not state.internal:
+        probe.current.computed(op.name, args, outputs)
+    return outputs if op.many else outputs[0]
+
+
+def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
+    """Run an operation that writes its result into its first argument."""
+    state = modes.local.state
+    target: Tensor = args[0]
+    node = _start_write(op, args) if state.tracking else None
+    if op.overlap != "nothing":
+        _check_overlap(op, target, args[1:])
+    array = _compute_plainly(op, args) if op.pointwise and op.write is None else None
+    on_arrays = op.on_arrays
+    if array is None or array.shape != target._array.shape:
+        where, arrays = _gather(op, args, target)
+        if op.write is None:
+            array = evaluation.evaluate(op, backend.module(where), args, arrays)[0][0]
+            _check_fits(array, target)
+        on_arrays = node is not None and _suits_arrays(op, args, target)
+    listener = None if state.internal else probe.current
+    if listener is not None:
+        listener.writing(target)
+    if op.write is not None:
+        array_context().run(op.write, backend.module(where), *arrays)
+    elif array.dtype is target._array.dtype:
+        target._array[...] = array
+    else:
+        array_context().run(target._array.__setitem__, ..., array)
+    try:
+        target._counter.bump()
+        if node is not None:
+            _finish_write(node, target, on_arrays)
+    finally:  # An inference tensor refuses the bump only after it has been written.
+        if listener is not None:
+            listener.wrote(op.inplace_name, args, target)
+    return target
+
+
+def apply_view_inplace(op: ViewOp, args: Sequence[Any]) -> Tensor:
+    """Run `t_()` or the like, which moves a tensor's window and leaves its memory alone."""
+    state = modes.local.state
+    target: Tensor = args[0]
+    node = _start_write(op, args) if state.tracking else None
+    target._take_window(target._alias_at(op.view(target._geometry(), *args[1:])))
+    target._counter.bump()
+    if node is not None:
+        _finish_write(node, target, on_arrays=False)
+    target._tell(op.inplace_name)
+    return target
+
+
+def apply_out(op: Op, args: Sequence[Any], out: Any) -> Any:
+    """Run an operation with `out=`, which autograd cannot follow."""
+    state = modes.local.state
+    targets: Sequence[Tensor] = [out] if isinstance(out, Tensor) else out
+    if not isinstance(targets, Sequence) or not all(isinstance(t, Tensor) for t in targets):
+        raise TypeError(f"{op.name}(): argument 'out' must be Tensor, not {type(out).__name__}")
+    if state.tracking and op.formulas and _any_requires_grad(op, args, *targets):
+        raise RuntimeError(
+            f"{op.name}(): functions with out=... arguments don't support automatic "
+            "differentiation, but one of the arguments requires grad."
+        )
+    where, arrays = _gather(op, args, targets[0])
+    results, strides = evaluation.evaluate(op, backend.module(where), args, arrays)
+    listener = None if state.internal else probe.current
+    for target, array in zip(targets, results[: len(op.outputs)], strict=True):
+        _check_cast(array, target)
+        if array.shape == target._array.shape:
+            _check_overlap(op, target, args)
+        elif any(target is arg for arg in args) and op.pointwise:
+            _check_fits(array, target)
+        elif target._array.size:
+            errors.warn(errors.output_resized(target._array.shape, array.shape))
+        if listener is not None:
+            listener.writing(target)
+        if array.shape != target._array.shape:
+            resize(target, array.shape, strides or layout.contiguous_strides(array.shape))
+        array_context().run(target._array.__setitem__, ..., array)
+        target._counter.bump()
+        if listener is not None:
+            listener.wrote(op.name, args, target)
+    return out if isinstance(out, Tensor) else targets
+
+
+def set_window(target: Tensor, source: Tensor, geometry: layout.Geometry) -> None:
+    """Run `set_`, which moves a tensor to another's storage and keeps its own counter."""
+    args = target, source
+    node = _start_write(SET, args) if modes.local.state.tracking else None
+    listener = probe.current
+    if listener is not None:
+        listener.writing(target)
+    target._take_window(source._alias_at(geometry))
+    target._counter.bump()
+    if node is not None:
+        _finish_write(node, target, on_arrays=False)
+    if listener is not None:
+        listener.wrote("set_", args, target)
+
+
+def resize(tensor: Tensor, shape: layout.Shape, strides: layout.Strides) -> None:
+    """Give a tensor another shape, and its storage more room if that needs it."""
+    storage, dtype = tensor._storage, tensor._array.dtype
+    needed = tensor._offset + prod(shape)
+    if prod(shape) and needed * dtype.itemsize > storage.nbytes():
+        if storage.numpy_shared:
+            raise RuntimeError("Trying to resize storage that is not resizable")
+        old = storage.flat.view(dtype)
+        storage.block = backend.empty(storage.device, needed, dtype)
+        storage.block[: len(old)] = old
+        # Every window on the storage must move with it. This is too rare to keep a list of them.
+        for other in gc.get_referrers(storage) if len(old) else ():
+            if isinstance(other, TensorImpl):
+                other._take_window(other._alias_at(other._geometry()))
+    tensor._take_window(tensor._alias_at((shape, strides, tensor._offset)))
+
+
+def _any_requires_grad(op: Op, args: Sequence[Any], *others: Tensor) -> bool:
+    tensors = list(others)
+    for position in op.differentiable:
+        tensors += args[position] if position in op.lists else [args[position]]
+    return any(isinstance(each, Tensor) and each.requires_grad for each in tensors)
+
+
+def _start_write(op: Op, args: Sequence[Any]) -> OpNode | None:
+    """Check that autograd allows this write, and start its node."""
+    target = args[0]
+    view = target._view
+    if target._array.dtype.kind != "f":
+        return None
+    # Writes to the result of an operation, or to a plain view of one, are always allowed.
+    if (
+        (target if view is None else view.base)._grad_fn is None
+        or (view is not None and view.creation != "default")
+    ) and (target.requires_grad or _any_requires_grad(op, args)):
+        views.check_inplace(target)
+    if not op.formulas:
+        return start_node(overwriting(op.name), args[:1])
+    return start_node(op, args, inplace=True)
+
+
+def _finish_write(node: OpNode, target: Tensor, on_arrays: bool) -> None:
+    node.metas = (meta_of(target),)
+    node.on_arrays = on_arrays and node.plan.op.on_arrays
+    views.rebase_history(target, node, 0)
+    if node.plan.outputs:
+        node.save_outputs((target,))
+
+
+def _gather(op: Op, args: Sequence[Any], target: Tensor | None = None) -> tuple[device, list[Any]]:
+    """The device to compute on, and the arguments with arrays in place of tensors."""
+    arrays, elsewhere = [], target is not None and target._device is not CPU
+    for arg in args:
+        if isinstance(arg, TensorImpl):
+            elsewhere = elsewhere or arg._device is not CPU
+            arg = arg._array
+        arrays.append(arg)
+    for position in op.lists:
+        items = args[position]
+        arrays[position] = [item._array if isinstance(item, Tensor) else item for item in items]
+        elsewhere |= any(isinstance(item, Tensor) and item._device is not CPU for item in items)
+    return _gather_across_devices(op, args, target) if elsewhere else (CPU, arrays)
+
+
+def _gather_across_devices(
+    op: Op, args: Sequence[Any], target: Tensor | None
+) -> tuple[device, list[Any]]:
+    """Tensors must share a device. A 0-d CPU tensor may join in, as a number may."""
+    bound = [] if target is None else [target._device]
+    for position, arg in enumerate(args):
+        for each in arg if position in op.lists else [arg]:
+            if isinstance(each, Tensor) and not (
+                (position in op.portable and target is not None)
+                or (each._device is CPU and (not each.ndim or position in op.portable))
+            ):
+                bound.append(each._device)
+    where = bound[0] if bound else CPU
+    for other in bound:
+        if other is not where:
+            raise RuntimeError(
+                "Expected all tensors to be on the same device, but found at least two devices, "
+                f"{where if where is not CPU else other} and {other if where is not CPU else where}!"
+            )
+
+    def fetch(arg: Any) -> Any:
+        return backend.transfer(arg._array, arg._device, where) if isinstance(arg, Tensor) else arg
+
+    return where, [
+        list(map(fetch, arg)) if position in op.lists else fetch(arg)
+        for position, arg in enumerate(args)
+    ]
+
+
+def _suits_arrays(op: Op, args: Sequence[Any], result: Tensor) -> bool:
+    """Whether NumPy's own promotion would evaluate the formulas as PyTorch's does."""
+    dtype = result._array.dtype
+    if not op.on_arrays or result._device is not CPU or dtype.itemsize < 4:
+        return False
+    for arg in args:
+        if isinstance(arg, TensorImpl):
+            if arg._device is not CPU or (arg._array.dtype != dtype and arg._array.dtype != bool):
+                return False
+        elif isinstance(arg, np.generic):
+            return False
+    return True
+
+
+def _check_overlap(op: Op, target: Tensor, sources: Sequence[Any]) -> None:
+    if target._strides is not None and layout.is_expanded(target._array.shape, target._strides):
+        raise errors.written_elements_overlap()
+    for source in sources:
+        if isinstance(source, TensorImpl) and source._storage is target._storage:
+            meeting = (
+                "full"
+                if source is target
+                else layout.overlap(source._geometry(), target._geometry())
+            )
+            if meeting == "partial" or (meeting == "full" and op.overlap == "at all"):
+                raise errors.source_overlaps_target()
+
+
+def _check_fits(array: Array, target: Tensor) -> None:
+    if array.shape != target._array.shape:
+        raise RuntimeError(
+            f"output with shape {list(target._array.shape)} doesn't match the broadcast shape "
+            f"{list(array.shape)}"
+        )
+    _check_cast(array, target)
+
+
+def _check_cast(array: Array, target: Tensor) -> None:
+    computed = dtypes.from_numpy(array.dtype)
+    if not promotion.can_cast(computed, target.dtype):
+        raise RuntimeError(
+            f"result type {computed.c_name} can't be cast to the desired output type "
+            f"{target.dtype.c_name}"
+        )

@@ -1,0 +1,237 @@
+"""Backward: run each node once its consumers have, newest first, and free the graph on the way."""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from collections.abc import Sequence
+from heapq import heappop, heappush, nsmallest
+from typing import Any
+
+from vizgrad import layout
+from vizgrad.core import errors, hooks, modes, probe
+from vizgrad.core.accumulate import FIRST_IN_LINE
+from vizgrad.core.graph import Gradient, Link, Meta, Node, as_tensor
+from vizgrad.core.impl import TensorImpl
+from vizgrad.core.nodes import OpNode
+from vizgrad.core.views import CopySlices
+from vizgrad.ops import dtypes
+from vizgrad.ops.declaration import Tensor, array_context
+
+
+class GraphTask:
+    """One run of backward.
+
+    With `targets`, only the nodes that lead to one of them run. With `capture` as well, the
+    gradients that reach the targets are returned and not accumulated.
+    """
+
+    def __init__(
+        self,
+        retain_graph: bool,
+        create_graph: bool,
+        targets: Sequence[Link] = (),
+        capture: bool = False,
+    ) -> None:
+        self.retain_graph = retain_graph
+        self.create_graph = create_graph
+        self.targets = targets
+        self.capture = capture
+        self.captured: list[Tensor | None] = [None] * len(targets)
+        self.waiting_for: dict[Node, int] = {}
+        self.buffers: dict[Node, list[Gradient]] = {}
+        self.ready: list[tuple[int, Node]] = []
+        self.ready_leaves: deque[Node] = deque()
+        self.to_run: set[Node] | None = None  # None stands for all.
+        self.to_reach: set[Node] = {node for node, _ in targets if node is not None}
+
+    def run(self, roots: Sequence[Link], grads: Sequence[Tensor]) -> list[Tensor | None]:
+        start = _GraphRoot(roots)
+        self._count_consumers(start)
+        if self.targets:
+            self._prune()
+        state, listener = modes.local.state, probe.current
+        if listener is not None:
+            listener.backward_began(
+                [node for node, _ in roots if node is not None],
+                [node for node, _ in self.targets if node is not None],
+                self.retain_graph,
+                self.create_graph,
+            )
+        grad_enabled, internal, failed = state.grad_enabled, state.internal, True
+        state.set(self.create_graph, state.inference)
+        state.internal = False
+        state.tasks.append(self)
+        try:
+            self._deliver(start, list(grads))
+            while self.ready_leaves or self.ready:
+                self._step(
+                    self.ready_leaves.popleft() if self.ready_leaves else heappop(self.ready)[1]
+                )
+            failed = False
+        finally:
+            state.tasks.pop()
+            state.set(grad_enabled, state.inference)
+            state.internal = internal
+            if listener is not None:
+                listener.backward_ended(failed)
+        return self.captured
+
+    def _count_consumers(self, start: Node) -> None:
+        waiting_for, stack = self.waiting_for, [start]
+        while stack:
+            for node, _ in stack.pop().next_edges:
+                if node in waiting_for:
+                    waiting_for[node] += 1
+                elif node is not None:
+                    waiting_for[node] = 1
+                    stack.append(node)
+
+    def _prune(self) -> None:
+        consumers: dict[Node, list[Node]] = {}
+        for consumer in self.waiting_for:
+            for node, _ in consumer.next_edges:
+                if node is not None:
+                    consumers.setdefault(node, []).append(consumer)
+        self.to_run = set() if self.capture else set(self.to_reach)
+        stack = list(self.to_reach)
+        while stack:
+            for consumer in consumers.pop(stack.pop(), ()):
+                self.to_run.add(consumer)
+                stack.append(consumer)
+        self.to_reach |= self.to_run
+        for node in self.waiting_for.keys() - self.to_reach:
+            del self.waiting_for[node]
+
+    def _step(self, node: Node) -> None:
+        grads = self.buffers.pop(node)
+        wanted = None
+        if node.hooks is not None or not node.next_edges:
+            hooks.call_tensor_hooks(node, grads)
+        if self.to_run is not None:
+            for index, (target, input_nr) in enumerate(self.targets if self.capture else ()):
+                if target is node:
+                    grads[input_nr] = self.captured[index] = as_tensor(grads[input_nr])
+            if node not in self.to_run:
+                return
+            wanted = [each in self.to_reach for each, _ in node.next_edges]
+        listener = probe.current
+        if listener is not None:
+            queued = [*self.ready_leaves, *(each for _, each in nsmallest(4, self.ready))]
+            listener.node_started(node, grads, queued[:4])
+        try:
+            if node.hooks is not None:
+                results = self._apply_with_hooks(node, grads, wanted)
+            elif node.on_arrays and not self.create_graph:
+                results = node.apply_to_arrays(grads, wanted)
+            else:
+                results = node.apply(list(map(as_tensor, grads)), wanted)
+            if modes.detect_anomaly and modes.check_nan:
+                _refuse_nan(node, results)
+            self._deliver(node, results)
+        except Exception:
+            if modes.detect_anomaly:
+                _warn_of_origin(node)
+            raise
+        if not self.retain_graph:
+            node.release_variables()
+        if listener is not None:
+            listener.node_finished(node, results, not self.retain_graph)
+
+    def _apply_with_hooks(
+        self, node: Node, grads: list[Gradient], wanted: Sequence[bool] | None
+    ) -> list[Gradient]:
+        grads = hooks.call_pre_hooks(node, list(map(as_tensor, grads)))
+        results = node.apply(grads, wanted)
+        for index, (target, input_nr) in enumerate(node.next_edges):
+            if target is not None and results[index] is not None:
+                results[index] = _conform(node, index, results[index], target.metas[input_nr])
+        return hooks.call_post_hooks(node, results, grads)
+
+    def _deliver(self, node: Node, results: list[Gradient]) -> None:
+        """Add each result to what its edge leads to, and queue whatever that completes."""
+        waiting_for, buffers, index = self.waiting_for, self.buffers, -1
+        for target, input_nr in node.next_edges:
+            index += 1
+            if target not in waiting_for:
+                continue
+            grad, buffer = results[index], buffers.get(target)
+            if buffer is None:
+                buffer = buffers[target] = [None] * len(target.metas)
+            if grad is not None:
+                meta = target.metas[input_nr]
+                if (
+                    isinstance(grad, TensorImpl)
+                    or grad.shape != meta[0]
+                    or grad.dtype is not meta[1]
+                ):
+                    grad = results[index] = _conform(node, index, grad, meta)
+                earlier = buffer[input_nr]
+                buffer[input_nr] = grad if earlier is None else _add(earlier, grad)
+            if waiting_for[target] > 1:
+                waiting_for[target] -= 1
+            elif target.sequence_nr == FIRST_IN_LINE:
+                self.ready_leaves.append(target)
+            else:
+                heappush(self.ready, (-target.sequence_nr, target))
+
+
+class _GraphRoot(Node):
+    """The source of the gradients that the caller gives."""
+
+
+def _add(first: Gradient, second: Gradient) -> Gradient:
+    if isinstance(first, TensorImpl) or isinstance(second, TensorImpl):
+        with modes.internal():
+            return as_tensor(first) + as_tensor(second)
+    return array_context().run(operator.add, first, second)
+
+
+def _conform(node: Node, index: int, grad: Gradient, meta: Meta) -> Gradient:
+    """Undo the forward's broadcasting and promotion, which formulas need not think of."""
+    shape, dtype, where = meta
+    array: Any = grad._array if isinstance(grad, TensorImpl) else grad
+    if array.shape != shape and not layout.broadcasts_to(shape, array.shape):
+        raise RuntimeError(
+            f"Function {node.name()} returned an invalid gradient at index {index} - got "
+            f"{list(array.shape)} but expected shape compatible with {list(shape)}"
+        )
+    if not isinstance(grad, TensorImpl):
+        return array_context().run(_conform_array, grad, shape, dtype)
+    if array.shape == shape and array.dtype == dtype and grad._device is where:
+        return grad
+    if grad._device is not where and shape and not isinstance(node, OpNode | CopySlices):
+        raise RuntimeError(
+            f"Function {node.name()} returned an invalid gradient at index {index} - expected "
+            f"device {where} but got {grad._device}"
+        )
+    with modes.internal():
+        return as_tensor(grad).sum_to_size(shape).to(where, dtypes.from_numpy(dtype))
+
+
+def _conform_array(grad: Any, shape: layout.Shape, dtype: Any) -> Any:
+    if grad.shape != shape:
+        grad = grad.sum(layout.broadcast_dims(shape, grad.shape)).reshape(shape)
+    return grad.astype(dtype, copy=False)
+
+
+def _refuse_nan(node: Node, results: Sequence[Gradient]) -> None:
+    for index, grad in enumerate(results):
+        array = grad._array if isinstance(grad, TensorImpl) else grad
+        if array is not None and (array != array).any():
+            raise RuntimeError(
+                f"Function '{node.name()}' returned nan values in its {index}th output."
+            )
+
+
+def _warn_of_origin(node: Node) -> None:
+    stack = node.metadata.get("traceback_")
+    errors.warn(
+        f"Error detected in {node.name()}. "
+        + (
+            f"Traceback of forward call that caused the error:\n{''.join(stack)}"
+            if stack
+            else "No forward pass information available. Enable detect anomaly during forward "
+            "pass for more information."
+        )
+    )

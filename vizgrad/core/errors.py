@@ -1,0 +1,156 @@
+"""PyTorch's longer autograd messages, word for word."""
+
+from __future__ import annotations
+
+import re
+import sys
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vizgrad.core import modes
+
+if TYPE_CHECKING:
+    from vizgrad.core.graph import Node
+    from vizgrad.core.tensor import Tensor
+
+_ENGINE = tuple(str(Path(__file__).parent.with_name(name)) for name in ("core", "ops", "torch"))
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the innermost line that is not the engine's own."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_ENGINE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+warn_once = cache(warn)
+
+
+def forward_name(node: Node) -> str:
+    """`ExpBackward0` becomes `Exp`, and `PowBackward1` becomes `Pow1`."""
+    return re.sub(r"Backward(?:0|(\d*))$", r"\1", node.name())
+
+
+def modified_in_place(
+    tensor: Tensor, producer: Node | None, output_nr: int, expected: int
+) -> RuntimeError:
+    origin = f", which is output {output_nr} of {forward_name(producer)}," if producer else ""
+    hint = (
+        "the backtrace further above shows the operation that failed to compute its gradient. "
+        "The variable in question was changed in there or anywhere later. Good luck!"
+        if modes.detect_anomaly
+        else "enable anomaly detection to find the operation that failed to compute its "
+        "gradient, with torch.autograd.set_detect_anomaly(True, check_nan=False)."
+    )
+    return RuntimeError(
+        "one of the variables needed for gradient computation has been modified by an inplace "
+        f"operation: [{tensor.type()} {list(tensor.shape)}]{origin} is at version "
+        f"{tensor._version}; expected version {expected} instead. Hint: {hint}"
+    )
+
+
+def graph_already_freed() -> RuntimeError:
+    return RuntimeError(
+        "Trying to backward through the graph a second time (or directly access saved tensors "
+        "after they have already been freed). Saved intermediate values of the graph are freed "
+        "when you call .backward() or autograd.grad(). Specify retain_graph=True if you need to "
+        "backward through the graph a second time or if you need to access saved tensors after "
+        "calling backward."
+    )
+
+
+def inference_tensor_saved() -> RuntimeError:
+    return RuntimeError(
+        "Inference tensors cannot be saved for backward. Please do not use Tensors created in "
+        "inference mode in computation tracked by autograd. To work around this, you can make a "
+        "clone to get a normal tensor and use it in autograd, or use `torch.no_grad()` instead "
+        "of `torch.inference_mode()`."
+    )
+
+
+def inference_tensor_written() -> RuntimeError:
+    return RuntimeError(
+        "Inplace update to inference tensor outside InferenceMode is not allowed.You can make a "
+        "clone to get a normal tensor before doing inplace update.See "
+        "https://github.com/pytorch/rfcs/pull/17 for more details."
+    )
+
+
+def restricted_view(view: Tensor, creation: str, *, indirect: bool) -> RuntimeError:
+    """Why the history of a view that was made in this way cannot be rewritten."""
+    changed = "its base or another view of its base has been" if indirect else "is being"
+    node = view._grad_fn
+    output = f"Output {view._output_nr} of {forward_name(node)} is a view" if node else ""
+    made = f"{output} of a view which was created in" if node else "A view was created in"
+    if creation == "inference_mode":
+        what = f"{made} inference mode and {changed} modified inplace in normal mode."
+    elif creation == "no_grad" or not node:
+        what = f"{made} no_grad mode and {changed} modified inplace with grad mode enabled."
+    else:
+        what = f"{output} and {changed} modified inplace."
+    if creation == "multi_output":
+        advice = (
+            "This view is the output of a function that returns multiple views. Such functions "
+            "do not allow the output views to be modified inplace. You should replace the "
+            "inplace operation by an out-of-place one."
+        )
+    elif creation == "custom_function":
+        advice = (
+            "This view was created inside a custom Function (or because an input was returned "
+            "as-is) and the autograd logic to handle view+inplace would override the custom "
+            "backward associated with the custom Function, leading to incorrect gradients. This "
+            "behavior is forbidden. You can fix this by cloning the output of the custom Function."
+        )
+    else:
+        advice = (
+            "Given that this use case is ambiguous and error-prone, it is forbidden. You can "
+            "clarify your code by moving both the view and the inplace either both inside the "
+            f"{creation} block (if you don't want the inplace to be tracked) or both outside (if "
+            "you want the inplace to be tracked)."
+        )
+    return RuntimeError(f"{what} {advice}")
+
+
+def written_elements_overlap() -> RuntimeError:
+    return RuntimeError(
+        "unsupported operation: more than one element of the written-to tensor refers to a "
+        "single memory location. Please clone() the tensor before performing the operation."
+    )
+
+
+def source_overlaps_target() -> RuntimeError:
+    return RuntimeError(
+        "unsupported operation: some elements of the input tensor and the written-to tensor "
+        "refer to a single memory location. Please clone() the tensor before performing the "
+        "operation."
+    )
+
+
+NON_LEAF_GRAD = (
+    "The .grad attribute of a Tensor that is not a leaf Tensor is being accessed. Its .grad "
+    "attribute won't be populated during autograd.backward(). If you indeed want the .grad field "
+    "to be populated for a non-leaf Tensor, use .retain_grad() on the non-leaf Tensor. If you "
+    "access the non-leaf Tensor by mistake, make sure you access the leaf Tensor instead. See "
+    "github.com/pytorch/pytorch/pull/30531 for more information."
+)
+
+
+def output_resized(old: tuple[int, ...], new: tuple[int, ...]) -> str:
+    return (
+        f"An output with one or more elements was resized since it had shape {list(old)}, which "
+        f"does not match the required output shape {list(new)}. This behavior is deprecated, and "
+        "in a future PyTorch release outputs will not be resized unless they have zero elements. "
+        "You can explicitly reuse an out tensor t by resizing it, inplace, to zero elements with "
+        "t.resize_(0)."
+    )
+
+
+CREATE_GRAPH_CYCLE = (
+    "Using backward() with create_graph=True will create a reference cycle between the parameter "
+    "and its gradient which can cause a memory leak. We recommend using autograd.grad when "
+    "creating the graph to avoid this. If you have to use this function, make sure to reset the "
+    ".grad fields of your parameters to None after use to break the cycle and avoid the leak."
+)

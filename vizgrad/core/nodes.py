@@ -1,0 +1,252 @@
+"""The node of a declared operation: it saves what the formulas name, and later calls them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from operator import attrgetter, itemgetter, methodcaller
+from typing import Any
+
+import numpy as np
+
+from vizgrad.core import errors, modes
+from vizgrad.core.graph import NO_EDGE, Gradient, Link, Node, next_sequence_nr
+from vizgrad.core.impl import TensorImpl, borrow
+from vizgrad.core.saved import SavedVariable
+from vizgrad.ops.declaration import Op, Tensor, array_context, parameters
+
+# What a formula may know of a tensor without saving it, and PyTorch's name for that.
+_FACTS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "shape": (attrgetter("_array.shape"), "sym_sizes"),
+    "dtype": (attrgetter("dtype"), "scalar_type"),
+    "strides": (lambda tensor: tensor._geometry()[1], "sym_strides"),
+    "offset": (attrgetter("_offset"), "storage_offset"),
+    "geometry": (methodcaller("_geometry"), "geometry"),
+    "device": (attrgetter("_device"), "device"),
+}
+
+
+class Plan:
+    """What an operation keeps for backward, given which of its inputs need a gradient.
+
+    A node's `values` hold, in order: a place for the gradient, `inputs`, and `outputs`.
+    """
+
+    def __init__(self, op: Op, needs_grad: int) -> None:
+        self.op = op
+        self.node_type = node_type(op.node or op.name)
+        asks = {key: parameters(formula)[1:] for key, formula in op.formulas.items()}
+        live = [key for key in asks if needs_grad >> op.arguments.index(key) & 1]
+        read = {name for key in live for name in asks[key]}
+        uses = Counter(name for names in asks.values() for name in names)
+        results = op.outputs + op.extras
+        # PyTorch leaves out only an input that one formula alone names, if that one won't run.
+        kept = read | {*op.saves} | {name for name in uses if uses[name] > 1 or name in results}
+        inputs = sorted(kept.difference(results), key=self.public_name)
+        outputs = sorted(kept.intersection(results))
+        names = ["grad", *inputs, *outputs]
+
+        self.inputs = [(*self.source(name), name in read) for name in inputs]
+        self.outputs = [(results.index(name), name in read) for name in outputs]
+        self.slots = {self.public_name(name): slot for slot, name in enumerate(names) if slot}
+        for name in map(self.public_name, {*uses, *op.saves}):
+            for prefix, raw in ("_saved_", False), ("_raw_saved_", True):
+                getter = methodcaller("saved_attribute", name, raw)
+                setattr(self.node_type, prefix + name, property(getter))
+        # PyTorch turns a number that stands for a tensor into one, and frees it like any other.
+        self.wraps = {self.public_name(name) for name in inputs if name in op.formulas}
+        self.frees = bool(self.wraps or outputs)
+        self.steps = [
+            (op.formulas[key], _picker([0, *map(names.index, asks[key])])) if key in live else None
+            for key in asks
+        ]
+
+    def source(self, name: str) -> tuple[int, Callable[[Any], Any] | None]:
+        """Which argument a formula's parameter comes from, and which fact about it, if any."""
+        if name in self.op.arguments:
+            return self.op.arguments.index(name), None
+        argument, _, fact = name.rpartition("_")
+        position, read = self.op.arguments.index(argument), _FACTS[fact][0]
+        if position in self.op.lists:
+            return position, lambda tensors: [read(tensor) for tensor in tensors]
+        return position, lambda value: read(value) if isinstance(value, TensorImpl) else None
+
+    def public_name(self, name: str) -> str:
+        op = self.op
+        if name in op.saved_as or name in op.arguments + op.outputs + op.extras:
+            return op.saved_as.get(name, name)
+        argument, _, fact = name.rpartition("_")
+        return f"{op.saved_as.get(argument, argument)}_{_FACTS[fact][1]}"
+
+
+def _picker(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    return itemgetter(*slots) if len(slots) > 1 else itemgetter(slice(1))
+
+
+class SavedList(list[Any]):
+    """A sequence argument, with each of its tensors saved."""
+
+
+class OpNode(Node):
+    __slots__ = ("frees", "plan", "values")
+    plan: Plan
+    values: list[Any] | None
+    frees: bool
+
+    def save_outputs(self, outputs: Sequence[Tensor]) -> None:
+        assert self.values is not None
+        for index, is_read in self.plan.outputs:
+            self.values.append(SavedVariable(outputs[index], True, is_read))
+
+    def apply(self, grads: list[Gradient], wanted: Sequence[bool] | None) -> list[Gradient]:
+        if self.values is None:
+            raise errors.graph_already_freed()
+        values = [self._unpack(value) for value in self.values]
+        if all(grad is None for grad in grads):
+            return [None] * len(self.next_edges)
+        values[0] = grads if self.plan.op.many else grads[0]
+        state = modes.local.state
+        was_internal, state.internal = state.internal, not state.tracking
+        try:
+            return self._evaluate(values, wanted)
+        finally:
+            state.internal = was_internal
+
+    def apply_to_arrays(
+        self, grads: list[Gradient], wanted: Sequence[bool] | None
+    ) -> list[Gradient]:
+        values = self.values
+        if values is None:
+            raise errors.graph_already_freed()
+        values = values.copy()
+        if self.frees:
+            for slot, value in enumerate(values):
+                if type(value) is SavedVariable:
+                    values[slot] = value.unpack_array(self)
+        grad = grads[0]
+        if grad is None:
+            return [None] * len(self.next_edges)
+        values[0] = grad._array if isinstance(grad, TensorImpl) else grad
+        return array_context().run(self._evaluate, values, wanted)
+
+    def _evaluate(self, values: list[Any], wanted: Sequence[bool] | None) -> list[Gradient]:
+        steps = self.plan.steps
+        if self.plan.op.lists:
+            return self._evaluate_with_lists(values)
+        if wanted is not None:
+            steps = [step if keep else None for step, keep in zip(steps, wanted, strict=True)]
+        results = []
+        for step in steps:
+            results.append(step and step[0](*step[1](values)))
+        return results
+
+    def _evaluate_with_lists(self, values: list[Any]) -> list[Gradient]:
+        op, results = self.plan.op, list[Gradient]()
+        for position, step in zip(op.differentiable, self.plan.steps, strict=True):
+            result = step and step[0](*step[1](values))
+            if position in op.lists:
+                results += result or [None] * (len(self.next_edges) - len(op.formulas) + 1)
+            else:
+                results.append(result)
+        return results
+
+    def _unpack(self, value: Any) -> Any:
+        if type(value) is SavedList:
+            return [self._unpack(item) for item in value]
+        return value.unpack(self) if type(value) is SavedVariable else value
+
+    def release_variables(self) -> None:
+        if self.frees:
+            self.values = None
+
+    def saved_variables(self) -> dict[str, SavedVariable]:
+        found = {}
+        if self.frees and self.values is not None:
+            for name, slot in self.plan.slots.items():
+                value = self.values[slot]
+                if type(value) is SavedVariable:
+                    found[name] = value
+                elif type(value) is SavedList:
+                    found |= {
+                        f"{name}[{i}]": v for i, v in enumerate(value) if type(v) is SavedVariable
+                    }
+        return found
+
+    def saved_attribute(self, name: str, raw: bool) -> Any:
+        if name not in self.plan.slots:
+            return None
+        if self.values is None:
+            raise errors.graph_already_freed()
+        value = self.values[self.plan.slots[name]]
+        if raw:
+            return value
+        if name in self.plan.wraps and isinstance(value, int | float):
+            return borrow(np.array(value))
+        value = self._unpack(value)
+        return tuple(value) if isinstance(value, list) else value
+
+
+@cache
+def node_type(name: str) -> type[OpNode]:
+    """Each kind of node has a class of its own, as `type(y.grad_fn).__name__` expects."""
+    members = {"__slots__": (), "name": lambda node: name}
+    return type(name.rpartition("::")[2], (OpNode,), members)
+
+
+def start_node(op: Op, args: Sequence[Any], inplace: bool = False) -> OpNode | None:
+    """The node for this call, with its edges and saved inputs; None if nothing needs grad."""
+    edges: list[Link] = []
+    tracked, needs_grad = False, 0
+    for position in op.differentiable:
+        arg = args[position]
+        if isinstance(arg, Tensor):
+            if arg._grad_fn is not None and arg._view is None:
+                edges.append((arg._grad_fn, arg._output_nr))
+                needs_grad |= 1 << position
+            elif arg.requires_grad:
+                # A view made under no_grad claims to require grad, yet has no edge.
+                tracked, edge = True, arg._edge()
+                edges.append(edge)
+                needs_grad |= (edge[0] is not None) << position
+            else:
+                edges.append(NO_EDGE)
+        elif position in op.lists:
+            edges += [tensor._edge() for tensor in arg]
+            needs_grad |= any(tensor.requires_grad for tensor in arg) << position
+        else:
+            edges.append(NO_EDGE)
+    return build_node(op, args, edges, needs_grad, inplace) if needs_grad or tracked else None
+
+
+def build_node(
+    op: Op, args: Sequence[Any], edges: list[Link], needs_grad: int, inplace: bool = False
+) -> OpNode:
+    plan: Plan = op.plans.get(needs_grad) or op.plans.setdefault(needs_grad, Plan(op, needs_grad))
+    node = object.__new__(plan.node_type)  # Every operation comes here, so skip `__init__`.
+    node.sequence_nr = next_sequence_nr()
+    node.next_edges = edges
+    node.hooks = None
+    node.plan = plan
+    node.frees = plan.frees
+    node.values = values = [None]
+    for position, read_fact, is_read in plan.inputs:
+        value = args[position]
+        if read_fact is not None:
+            value = read_fact(value)
+        elif isinstance(value, Tensor):
+            if inplace and position == 0:
+                value = value.clone()  # The old values are about to be overwritten.
+            value, node.frees = SavedVariable(value, False, is_read), True
+        elif position in op.lists:
+            value, node.frees = _save_list(value, is_read), True
+        values.append(value)
+    if modes.detect_anomaly:
+        node.remember_origin()
+    return node
+
+
+def _save_list(items: Sequence[Any], is_read: bool) -> SavedList:
+    return SavedList(
+        SavedVariable(item, False, is_read) if isinstance(item, Tensor) else item for item in items
+    )

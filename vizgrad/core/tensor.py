@@ -1,0 +1,309 @@
+"""Tensor: a Variable with all of PyTorch's methods."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, Self, TypeVar, overload
+
+import numpy as np
+
+from vizgrad import layout as layouts
+from vizgrad.core import backward, dispatch, modes, options, probe
+from vizgrad.core.conversions import Conversions
+from vizgrad.core.draws import RandomMethods
+from vizgrad.core.impl import TensorImpl, window
+from vizgrad.core.printing import format_tensor
+from vizgrad.core.size import Size
+from vizgrad.core.storage import Storage
+from vizgrad.core.variable import announce, from_array
+from vizgrad.core.version import DISABLED, VariableVersion
+from vizgrad.ops import dtypes
+from vizgrad.ops.construct import array_from, parse_size
+from vizgrad.ops.methods import OperatorMethods
+from vizgrad.ops.pointwise.methods import PointwiseMethods
+from vizgrad.ops.unsupported import Unsupported
+from vizgrad.ops.views.methods import ViewMethods
+from vizgrad.ops.views.single import checked_window
+
+Subclass = TypeVar("Subclass", bound="Tensor")
+
+
+class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conversions):
+    """An array that remembers how it was computed."""
+
+    __slots__ = ()
+
+    # Operations know no engine. They reach this one through these.
+    _apply = staticmethod(dispatch.apply)
+    _apply_view = staticmethod(dispatch.apply_view)
+    _apply_inplace = staticmethod(dispatch.apply_inplace)
+    _apply_view_inplace = staticmethod(dispatch.apply_view_inplace)
+    _apply_out = staticmethod(dispatch.apply_out)
+
+    def __new__(cls, *args: Any) -> Self:
+        """The old constructor: `Tensor([1, 2])` holds data, and `Tensor(2, 3)` has that shape."""
+        dtype = dtypes.get_default_dtype()
+        if len(args) == 1 and isinstance(args[0], Tensor):
+            tensor = args[0][...]
+        elif len(args) == 1 and not isinstance(args[0], int | Size):
+            if isinstance(args[0], float):
+                raise TypeError("new(): data must be a sequence (got float)")
+            tensor = from_array(array_from(args[0], dtype), op="tensor")
+        else:
+            tensor = from_array(np.zeros(parse_size("new", args or [0]), dtype.numpy), op="empty")
+        return _recast(tensor, cls)
+
+    @staticmethod
+    def _make_subclass(cls: type[Subclass], data: Tensor, require_grad: bool = False) -> Subclass:
+        """A leaf of type `cls` that shares `data`'s memory and version counter."""
+        tensor = _recast(data._alias(), cls)
+        if require_grad:
+            tensor._check_can_require_grad()
+            tensor._requires_grad = True
+        announce("detach", (data,), tensor)
+        return tensor
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        backward.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+    # What and where it is
+
+    @property
+    def shape(self) -> Size:
+        return Size(self._array.shape)
+
+    @overload
+    def size(self) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Size | int:
+        return self.shape if dim is None else self._along(self._array.shape, dim)
+
+    @overload
+    def stride(self) -> tuple[int, ...]: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
+        strides = self._strides or layouts.contiguous_strides(self._array.shape)
+        return strides if dim is None else self._along(strides, dim)
+
+    @staticmethod
+    def _along(values: tuple[int, ...], dim: int) -> int:
+        if not values:
+            raise IndexError(f"Dimension specified as {dim} but tensor has no dimensions")
+        return values[layouts.wrap_dim(dim, len(values))]
+
+    def dim(self) -> int:
+        return len(self._array.shape)
+
+    ndimension = dim
+
+    @property
+    def ndim(self) -> int:
+        return len(self._array.shape)
+
+    def numel(self) -> int:
+        count: int = self._array.size
+        return count
+
+    nelement = numel
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return dtypes.BY_NUMPY[self._array.dtype]
+
+    @property
+    def device(self) -> options.device:
+        return self._device
+
+    @property
+    def layout(self) -> options.layout:
+        return options.strided
+
+    @property
+    def is_cpu(self) -> bool:
+        return self._device is options.CPU
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._device is not options.CPU
+
+    @property
+    def is_sparse(self) -> bool:
+        return False
+
+    def get_device(self) -> int:
+        return -1 if self._device.index is None else self._device.index
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
+
+    def is_complex(self) -> bool:
+        return False
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel() * self.dtype.itemsize
+
+    def is_contiguous(self, memory_format: options.memory_format | None = None) -> bool:
+        if memory_format is options.memory_format.channels_last:
+            raise Unsupported("torch.channels_last")
+        return self._strides is None or layouts.is_contiguous(self._array.shape, self._strides)
+
+    def storage_offset(self) -> int:
+        return self._offset
+
+    def untyped_storage(self) -> Storage:
+        return self._storage
+
+    def data_ptr(self) -> int:
+        return self._storage.data_ptr() + self._offset * self.itemsize if self.numel() else 0
+
+    def is_set_to(self, tensor: Tensor) -> bool:
+        return self._storage is tensor._storage and self._geometry() == tensor._geometry()
+
+    def options(self) -> options.TensorOptions:
+        return options.TensorOptions(self.dtype, self._device, options.strided, is_variable=True)
+
+    # Changing the window, or writing around the counter
+
+    def set_(
+        self,
+        source: Tensor | Storage | None = None,
+        storage_offset: int = 0,
+        size: Sequence[int] | None = None,
+        stride: Sequence[int] | None = None,
+    ) -> Self:
+        """Look at another tensor's memory. Unlike `.data = source`, this counts as a write."""
+        if source is None:
+            source = self.new_empty(0)
+        elif isinstance(source, Storage):
+            whole = (source.nbytes() // self.itemsize,), (1,), 0
+            source = window(source, self._array.dtype, whole, VariableVersion())
+        if source.dtype is not self.dtype:
+            raise RuntimeError(
+                f"Could not set tensor of type {source.dtype.name} to a tensor of type {self.dtype.name}"
+            )
+        geometry = source._geometry()
+        if size is not None:
+            strides = layouts.contiguous_strides(tuple(size)) if stride is None else stride
+            geometry = checked_window(source, size, strides, source._offset + storage_offset)
+        dispatch.set_window(self, source, geometry)
+        return self
+
+    def resize_(self, *sizes: Any) -> Self:
+        if self.requires_grad and parse_size("resize_", sizes) != self.shape:
+            raise RuntimeError("cannot resize variables that require grad")
+        shape = parse_size("resize_", sizes)
+        if shape != self.shape:
+            dispatch.resize(self, shape, layouts.contiguous_strides(shape))
+            self._counter.bump()
+            self._tell("resize_")
+        return self
+
+    def resize_as_(self, the_template: Tensor) -> Self:
+        return self.resize_(the_template.shape)
+
+    def _write_unversioned(self, op: str, values: Tensor) -> None:
+        """Write as BatchNorm writes its running statistics: the counter does not move."""
+        listener = probe.current
+        if listener is not None:
+            listener.writing(self)
+        self._array[...] = values._array
+        if listener is not None:
+            listener.wrote(op, (self, values), self)
+
+    # Python's protocols
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of a 0-d tensor")
+        return len(self._array)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d tensor")
+        return iter(self.unbind(0))
+
+    def __reversed__(self) -> Tensor:
+        return self.flip(0) if self.ndim else self
+
+    def __contains__(self, element: object) -> bool:
+        if not isinstance(element, Tensor | int | float):
+            raise RuntimeError(
+                "Tensor.__contains__ only supports Tensor or scalar, but you passed in a "
+                f"{type(element)}."
+            )
+        return bool((self == element).any())
+
+    def __delitem__(self, key: object) -> None:
+        raise TypeError("Tensor does not support deleting items")
+
+    def __repr__(self) -> str:
+        return format_tensor(self)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        """Copies of tensors that shared a storage share one too, but not a counter."""
+        if not self.is_leaf:
+            raise RuntimeError(
+                "Only Tensors created explicitly by the user (graph leaves) support the deepcopy "
+                "protocol at the moment.  If you were attempting to deepcopy a module, this may "
+                "be because of a torch.nn.utils.weight_norm usage, see "
+                "https://github.com/pytorch/pytorch/pull/103001"
+            )
+        key = "storage", id(self._storage)
+        if key not in memo:
+            memo[key] = Storage(self._storage.block.copy(), self._device)
+        counter = VariableVersion(DISABLED if modes.local.state.inference else 1)
+        twin = _recast(window(memo[key], self._array.dtype, self._geometry(), counter), type(self))
+        twin._requires_grad = self.requires_grad
+        memo[id(self)] = announce("deepcopy", (self,), twin)
+        if self._grad is not None:
+            twin.grad = copy.deepcopy(self._grad, memo)
+        vars(twin).update(copy.deepcopy(self._user_attributes(), memo))
+        return twin
+
+    def __copy__(self) -> Self:
+        twin = _recast(self._alias(VariableVersion(1)), type(self))
+        twin._requires_grad = self.requires_grad
+        vars(twin).update(self._user_attributes())
+        announce("copy", (self,), twin)
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        where = str(self._device)
+        values = type(self), self._host_array(), where, self.requires_grad
+        return _unpickle, values, self._user_attributes()
+
+    def _user_attributes(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if not hasattr(TensorImpl, key)}
+
+
+def _recast(tensor: Tensor, cls: type[Subclass]) -> Subclass:
+    if isinstance(tensor, cls):
+        return tensor
+    recast = object.__new__(cls)
+    for slot in TensorImpl.__slots__[2:]:
+        setattr(recast, slot, getattr(tensor, slot))
+    return recast
+
+
+def _unpickle(cls: type[Tensor], values: Any, where: str, requires_grad: bool) -> Tensor:
+    return Tensor._make_subclass(cls, from_array(values, op="tensor").to(where), requires_grad)
+
+
+TensorImpl._public_type = Tensor

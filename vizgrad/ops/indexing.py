@@ -1,0 +1,301 @@
+"""`x[key]` and `x[key] = value`.
+
+Integers, slices, None and `...` are applied first, one view each. Whatever tensors, lists and
+masks remain then pick elements out of that view, by copying. NumPy orders these steps otherwise.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vizgrad import layout
+from vizgrad.ops import dtypes
+from vizgrad.ops.arguments import first_outside
+from vizgrad.ops.construct import array_from
+from vizgrad.ops.copies import NEW_TENSOR, copy_, fill_
+from vizgrad.ops.declaration import Array, Op, Tensor, type_name
+from vizgrad.ops.evaluation import checked_number
+from vizgrad.ops.views.single import ALIAS, END, SELECT, SLICE, UNSQUEEZE, VIEW, expand
+
+__all__ = ["index_put", "index_put_"]
+
+Indices = list[Tensor | None]
+
+
+def _numpy_key(xp: Any, shape: layout.Shape, indices: Sequence[Array | None]) -> tuple[Any, ...]:
+    """Checked indices, with each mask replaced by the positions that it selects."""
+    key: list[Any] = []
+    for index in indices:
+        if index is None:
+            key.append(slice(None))
+        elif index.dtype.char in "?B":
+            for at, size in enumerate(index.shape):
+                if size != shape[len(key) + at]:
+                    raise IndexError(
+                        f"The shape of the mask {list(index.shape)} at index {at} does not match "
+                        f"the shape of the indexed tensor {list(shape)} at index {len(key) + at}"
+                    )
+            key += xp.nonzero(index)
+        elif index.dtype.kind == "i" and index.dtype.itemsize >= 4:
+            key.append(index)
+        else:
+            raise IndexError("tensors used as indices must be long, int, byte or bool tensors")
+    arrays = [(dim, each) for dim, each in enumerate(key) if not isinstance(each, slice)]
+    try:
+        picked = np.broadcast_shapes(*(each.shape for _, each in arrays))
+    except ValueError:
+        raise IndexError(
+            "shape mismatch: indexing tensors could not be broadcast together with shapes "
+            + ", ".join(str(list(each.shape)) for _, each in arrays)
+        ) from None
+    for count, (dim, each) in enumerate(arrays if 0 not in picked else ()):
+        if not shape[dim]:
+            raise IndexError("index is out of bounds for dimension with size 0")
+        outside = first_outside(each, -shape[dim], shape[dim])
+        if outside is not None:
+            raise IndexError(
+                f"index {outside} is out of bounds for dimension {count} with size {shape[dim]}"
+            )
+    return tuple(key)
+
+
+def _picked_shape(shape: layout.Shape, key: tuple[Any, ...]) -> layout.Shape:
+    """The picked elements' dimensions replace the indexed ones if those are adjacent, else lead."""
+    dims = [dim for dim, each in enumerate(key) if not isinstance(each, slice)]
+    picked = np.broadcast_shapes(*(key[dim].shape for dim in dims))
+    rest = tuple(size for dim, size in enumerate(shape) if dim not in dims)
+    at = dims[0] if dims[-1] - dims[0] + 1 == len(dims) else 0
+    return rest[:at] + picked + rest[at:]
+
+
+def _put(xp: Any, input: Array, indices: Sequence[Array], values: Array, accumulate: bool) -> None:
+    key = _numpy_key(xp, input.shape, indices)
+    shape = _picked_shape(input.shape, key)
+    if not layout.broadcasts_to(values.shape, shape):
+        raise RuntimeError(
+            f"shape mismatch: value tensor of shape {list(values.shape)} cannot be broadcast to "
+            f"indexing result of shape {list(shape)}"
+        )
+    if values.dtype != input.dtype:
+        raise RuntimeError(
+            "Index put requires the source and destination dtypes match, got "
+            f"{dtypes.from_numpy(input.dtype).c_name} for the destination and "
+            f"{dtypes.from_numpy(values.dtype).c_name} for the source."
+        )
+    if accumulate:
+        xp.add.at(input, key, xp.broadcast_to(values, shape))
+    else:
+        input[key] = values.copy()
+
+
+INDEX: Op = Op(
+    "index",
+    "IndexBackward0",
+    forward=lambda xp, input, indices: input[_numpy_key(xp, input.shape, indices)],
+    lists=("indices",),
+    portable=("indices",),
+    input=lambda grad, input_shape, indices: grad.new_zeros(input_shape).index_put_(
+        indices, grad, accumulate=True
+    ),
+)
+INDEX_PUT = Op(
+    "index_put",
+    "IndexPutBackward0",
+    write=_put,
+    lists=("indices",),
+    portable=("indices",),
+    overlap="at all",
+    strides=lambda shape, input, *_: layout.preserved_strides(shape, input.stride()),
+    input=lambda grad, indices, accumulate: (
+        grad if accumulate else grad.index_put(indices, grad.new_zeros(()))
+    ),
+    values=lambda grad, indices: INDEX(grad, indices),
+)
+
+
+def _checked_indices(input: Tensor, indices: Sequence[Tensor | None]) -> Indices:
+    if not isinstance(indices, tuple | list):
+        raise TypeError(
+            f"index_put(): argument 'indices' must be tuple of Tensors, not {type_name(indices)}"
+        )
+    if sum(1 if each is None else _dims_taken(each) or 1 for each in indices) > input.ndim:
+        raise IndexError(
+            f"too many indices for tensor of dimension {input.ndim} (got {len(indices)})"
+        )
+    return list(indices)
+
+
+def index_put(
+    input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    return INDEX_PUT(input, _checked_indices(input, indices), values, accumulate)
+
+
+def index_put_(
+    input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    return INDEX_PUT.inplace(input, _checked_indices(input, indices), values, accumulate)
+
+
+def _is_mask(index: Tensor) -> bool:
+    return index._array.dtype.char in "?B"
+
+
+def _dims_taken(item: Any) -> int:
+    if isinstance(item, Tensor):
+        return item.ndim if _is_mask(item) else 1
+    return 0 if item is None or item is Ellipsis or isinstance(item, bool) else 1
+
+
+def _normalized(input: Tensor, item: Any) -> Any:
+    """One part of a key, as an int, bool, slice, None, `...` or tensor."""
+    if item is None or item is Ellipsis or isinstance(item, int | slice):
+        return item
+    if isinstance(item, np.integer | np.bool_):
+        return item.item()
+    if isinstance(item, list | tuple | range | np.ndarray):
+        array = array_from(item, None)
+        if array.dtype.kind != "b" and array.dtype.char != "B":
+            array = array.astype("int64")
+        item = NEW_TENSOR(input, array, None)
+    if not isinstance(item, Tensor):
+        raise IndexError(
+            "only integers, slices (`:`), ellipsis (`...`), None and long or byte Variables are "
+            f"valid indices (got {type_name(item)})"
+        )
+    if item.ndim or item.dtype.is_floating_point:
+        return item
+    return bool(item) if _is_mask(item) else int(item)
+
+
+def _select(input: Tensor, dim: int, index: int, position: int) -> Tensor:
+    shape = input._array.shape
+    if not shape:
+        raise IndexError(
+            "invalid index of a 0-dim tensor. Use `tensor.item()` in Python or "
+            "`tensor.item<T>()` in C++ to convert a 0-dim tensor to a number"
+        )
+    if not -shape[dim] <= index < shape[dim]:
+        raise IndexError(
+            f"index {index} is out of bounds for dimension {position} with size {shape[dim]}"
+        )
+    view: Tensor = input._apply_view(SELECT, (input, dim, index))
+    return view
+
+
+def _slice(input: Tensor, dim: int, part: slice, *, always: bool) -> Tensor:
+    """Unless `always`, a slice of everything gives the tensor itself."""
+    start, end, step = part.start, part.stop, part.step
+    start = start if type(start) is int else 0 if start is None else _bound(start)
+    end = end if type(end) is int else END if end is None else _bound(end)
+    step = 1 if step is None else _bound(step)
+    if step <= 0:
+        raise ValueError("step must be greater than zero" if step else "slice step cannot be zero")
+    shape = input._array.shape
+    if not shape:
+        raise IndexError("slice() cannot be applied to a 0-dim tensor.")
+    if not always and start == 0 and step == 1 and end >= shape[dim]:
+        return input
+    view: Tensor = input._apply_view(SLICE, (input, dim, start, end, step))
+    return view
+
+
+def _bound(value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(
+            "slice indices must be integers or None or have an __index__ method"
+        ) from None
+
+
+def _is_several(key: Any) -> bool:
+    """Whether a short list, such as `[[0, 1], [2, 3]]`, stands for a tuple, as it long has."""
+    return isinstance(key, tuple) or (
+        isinstance(key, list)
+        and len(key) < 32
+        and any(
+            item is None
+            or item is Ellipsis
+            or isinstance(item, Tensor | Sequence | slice | np.ndarray)
+            for item in key
+        )
+    )
+
+
+def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, Indices]:
+    """The view that the key's basic parts give, and the tensors left to index that view with."""
+    items = [_normalized(input, item) for item in (key if _is_several(key) else [key])]
+    spare = input.ndim - sum(map(_dims_taken, items))
+    if spare < 0:
+        raise IndexError(f"too many indices for tensor of dimension {input.ndim}")
+    view, dim, indices = input, 0, Indices()
+    for position, item in enumerate(items):
+        if item is Ellipsis:
+            dim += spare
+            indices += [None] * spare
+        elif isinstance(item, slice):
+            view = _slice(view, dim, item, always=False)
+            dim += 1
+            indices.append(None)
+        elif item is None or isinstance(item, bool):
+            view = UNSQUEEZE(view, dim)
+            dim += 1
+            picks = np.zeros(int(bool(item)), "int64")
+            indices.append(None if item is None else NEW_TENSOR(input, picks, None))
+        elif isinstance(item, int):
+            view = _select(view, dim, item, position)
+        else:
+            dim += _dims_taken(item)
+            indices.append(item)
+    while indices and indices[-1] is None:
+        indices.pop()
+    return view, indices
+
+
+def get_item(input: Tensor, key: Any) -> Tensor:
+    if type(key) is slice:
+        return _slice(input, 0, key, always=True)
+    if type(key) is int:
+        return _select(input, 0, key, 0)
+    view, indices = _apply_basic(input, key)
+    if indices:
+        return INDEX(view, indices)
+    return ALIAS(input) if view is input else view
+
+
+def set_item(input: Tensor, key: Any, value: Any) -> None:
+    if not isinstance(value, Tensor | int | float | np.number | np.bool_):
+        raise TypeError(f"can't assign a {type_name(value)} to a {input.type()}")
+    if key is False:
+        return
+    indices = Indices()
+    if type(key) is slice:
+        view = _slice(input, 0, key, always=False)
+    elif type(key) is int:
+        view = _select(input, 0, key, 0)
+    else:
+        view, indices = _apply_basic(input, None if key is True else key)
+    if not isinstance(value, Tensor):
+        value = NEW_TENSOR(
+            input, np.array(checked_number(value, input.dtype), input.dtype.numpy), None
+        )
+    shape = value._array.shape
+    if indices:
+        trimmed = shape if shape == view.shape else _without_leading_ones(shape)
+        INDEX_PUT.inplace(view, indices, value if trimmed == shape else VIEW(value, trimmed), False)
+    elif shape == view._array.shape:
+        copy_(view, value)
+    elif not shape:
+        fill_(view, value)
+    else:
+        value = VIEW(value, _without_leading_ones(shape))
+        copy_(view, value if value.shape == view.shape else expand(value, view.shape))
+
+
+def _without_leading_ones(shape: layout.Shape) -> layout.Shape:
+    return shape[next((dim for dim, size in enumerate(shape) if size != 1), len(shape)) :]

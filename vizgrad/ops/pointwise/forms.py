@@ -1,0 +1,37 @@
+"""The two functions that an elementwise operation gives: `exp` and `exp_`, say."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from vizgrad.ops.declaration import Number, Op, Tensor
+
+Function = Callable[..., Tensor]
+
+
+def unary(op: Op) -> tuple[Function, Function]:
+    def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+        if out is None and isinstance(input, Tensor):
+            result: Tensor = input._apply(op, (input,))
+            return result
+        return op(input, out=out)
+
+    def in_place(input: Tensor) -> Tensor:
+        return input._apply_inplace(op, (input,))
+
+    return _named(function, op.name), _named(in_place, op.inplace_name)
+
+
+def binary(op: Op) -> tuple[Function, Function]:
+    def function(input: Tensor, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
+        return op(input, other, out=out)
+
+    def in_place(input: Tensor, other: Tensor | Number) -> Tensor:
+        return input._apply_inplace(op, (input, other))
+
+    return _named(function, op.name), _named(in_place, op.inplace_name)
+
+
+def _named(function: Function, name: str) -> Function:
+    function.__name__ = function.__qualname__ = name
+    return function

@@ -1,0 +1,64 @@
+"""Tensor's methods for views and indexing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from vizgrad.ops import indexing
+from vizgrad.ops.declaration import Tensor
+from vizgrad.ops.views import several, single
+
+
+class ViewMethods:
+    __slots__ = ()
+
+    as_strided = single.as_strided
+    as_strided_ = single.as_strided_
+    diagonal = single.diagonal
+    expand = broadcast_to = single.expand
+    expand_as = single.expand_as
+    flatten = single.flatten
+    movedim = moveaxis = single.movedim
+    narrow = single.narrow
+    permute = single.permute
+    ravel = single.ravel
+    reshape = single.reshape
+    reshape_as = single.reshape_as
+    select = single.select
+    squeeze = single.squeeze
+    squeeze_ = single.squeeze_
+    sum_to_size = single.sum_to_size
+    t = single.t
+    t_ = single.t_
+    transpose = swapaxes = swapdims = single.transpose
+    transpose_ = single.transpose_
+    unflatten = single.unflatten
+    unfold = single.unfold
+    unsqueeze = single.unsqueeze
+    unsqueeze_ = single.unsqueeze_
+    view = single.view
+    view_as = single.view_as
+    chunk = several.chunk
+    split_with_sizes = several.split_with_sizes
+    unbind = several.unbind
+    unsafe_chunk = several.unsafe_chunk
+    index_put = indexing.index_put
+    index_put_ = indexing.index_put_
+    __getitem__ = indexing.get_item
+    __setitem__ = indexing.set_item
+
+    def split(self: Any, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+        return several.split(self, split_size, dim)
+
+    @property
+    def T(self: Any) -> Tensor:
+        return single.PERMUTE(self, tuple(reversed(range(self.ndim))))
+
+    @property
+    def mT(self: Any) -> Tensor:
+        if self.ndim == 1:
+            raise RuntimeError(
+                "tensor.mT is only supported on matrices or batches of matrices. Got 1-D tensor."
+            )
+        return single.transpose(self, -2, -1)
