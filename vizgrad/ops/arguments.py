@@ -1,0 +1,129 @@
+"""Checks and conversions that many operators make on their arguments, in PyTorch's words."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from vizgrad.layout import Shape, wrap_dim
+from vizgrad.ops.declaration import Array, Tensor, parameters, type_name
+
+Dims = int | Sequence[int]
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Do what PyTorch's argument parser does: insist on tensors, and take NumPy's keywords."""
+    hints = function.__annotations__
+    tensors = [
+        (position, name)
+        for position, name in enumerate(parameters(function))
+        if hints[name] in ("Tensor", "Tensor | None")
+    ]
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        for position, name in tensors:
+            if position >= len(args):
+                break
+            value = args[position]
+            if not isinstance(value, Tensor) and (value is not None or hints[name] == "Tensor"):
+                raise TypeError(
+                    f"{function.__name__}(): argument '{name}' (position {position + 1}) "
+                    f"must be Tensor, not {type_name(value)}"
+                )
+        if kwargs:
+            for alias in kwargs.keys() & _NUMPY_KEYWORDS:
+                kwargs[_NUMPY_KEYWORDS[alias]] = kwargs.pop(alias)
+        return function(*args, **kwargs)
+
+    return call
+
+
+def integers(values: Dims) -> tuple[int, ...]:
+    """One integer or several, as a tuple."""
+    if isinstance(values, Sequence):
+        return tuple(map(operator.index, values))
+    return (operator.index(values),)
+
+
+def one_dim(dim: int, ndim: int) -> int:
+    return wrap_dim(operator.index(dim), ndim)
+
+
+def distinct_dims(dims: Dims, ndim: int) -> tuple[int, ...]:
+    """Counted from the front. A 0-d tensor accepts dimension 0, but has none to return."""
+    wrapped = tuple(wrap_dim(dim, ndim) for dim in integers(dims))
+    for position, dim in enumerate(wrapped):
+        if dim in wrapped[:position]:
+            raise RuntimeError(f"dim {dim} appears multiple times in the list of dims")
+    return wrapped if ndim else ()
+
+
+def reduced_dims(dim: Dims | None, ndim: int) -> tuple[int, ...]:
+    """The dimensions that a reduction removes: all of them, when none is named."""
+    return (dim is not None and distinct_dims(dim, ndim)) or tuple(range(ndim))
+
+
+def size_along(shape: Shape, dim: int) -> int:
+    return shape[dim] if shape else 1
+
+
+def no_kernel(kernel: str, input: Tensor) -> NotImplementedError:
+    return NotImplementedError(f"\"{kernel}\" not implemented for '{input.dtype.c_name}'")
+
+
+def require_floating(kernel: str, input: Tensor) -> None:
+    if not input.dtype.is_floating_point:
+        raise no_kernel(kernel, input)
+
+
+def require_dtype_of(input: Tensor, other: Tensor | None) -> None:
+    if other is not None and other.dtype is not input.dtype:
+        raise RuntimeError(
+            f"expected scalar type {input.dtype.c_name} but found {other.dtype.c_name}"
+        )
+
+
+def cpp_type(tensor: Tensor) -> str:
+    """The element type as C++ spells it, which some of PyTorch's messages use."""
+    spellings = {
+        "Half": "c10::Half",
+        "Long": "long int",
+        "Short": "short int",
+        "Char": "signed char",
+        "Byte": "unsigned char",
+    }
+    return spellings.get(tensor.dtype.c_name, tensor.dtype.c_name.lower())
+
+
+def is_tracked(tensor: Tensor) -> bool:
+    """Whether using the tensor now would add to a graph, which also depends on the mode."""
+    return tensor.requires_grad and tensor.clone().requires_grad
+
+
+def refuse_gradients(function: str, **constants: Tensor | None) -> None:
+    for name, tensor in constants.items():
+        if tensor is not None and is_tracked(tensor):
+            raise RuntimeError(
+                f"The function '{function}' is not differentiable with respect to argument "
+                f"'{name}'. This input cannot have requires_grad True."
+            )
+
+
+def first_outside(index: Array, low: int, high: int) -> int | None:
+    """The first index not in `range(low, high)`. CuPy would wrap it round without a word."""
+    if not index.size or (low <= int(index.min()) and int(index.max()) < high):
+        return None
+    flat = index.reshape(-1).astype("int64")
+    return int(flat[(flat < low) | (flat >= high)][0])
+
+
+def widened(array: Array) -> Any:
+    """PyTorch does the arithmetic of float16 kernels in float32."""
+    return array.astype("float32") if array.dtype.char == "e" else array

@@ -1,0 +1,92 @@
+"""Diagonals and triangles of matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from vizgrad.layout import Shape
+from vizgrad.ops.arguments import checked, widened
+from vizgrad.ops.declaration import Array, Op, Tensor
+
+__all__ = ["diag", "trace", "tril", "triu"]
+
+
+def on_diagonal(grad: Tensor, shape: Shape, offset: int) -> Tensor:
+    matrix = grad.new_zeros(shape)
+    matrix.diagonal(offset).copy_(grad)
+    return matrix
+
+
+def _trace(xp: Any, input: Array) -> Array:
+    total = widened(input.diagonal()).sum()
+    return total.astype(input.dtype if input.dtype.kind == "f" else "int64")
+
+
+TRIL = Op(
+    "tril",
+    "TrilBackward0",
+    forward=lambda xp, input, diagonal: xp.tril(input, diagonal),
+    input=lambda grad, diagonal: grad.tril(diagonal),
+)
+TRIU = Op(
+    "triu",
+    "TriuBackward0",
+    forward=lambda xp, input, diagonal: xp.triu(input, diagonal),
+    input=lambda grad, diagonal: grad.triu(diagonal),
+)
+TRACE = Op(
+    "trace",
+    "TraceBackward0",
+    forward=_trace,
+    input=lambda grad, input_shape: on_diagonal(grad, input_shape, 0),
+)
+DIAG_EMBED = Op(
+    "diag_embed",
+    "DiagEmbedBackward0",
+    forward=lambda xp, input, offset: xp.diag(input, offset),
+    input=lambda grad, offset: grad.diagonal(offset),
+)
+DIAGONAL_COPY = Op(
+    "diagonal_copy",
+    "DiagonalBackward0_copy",
+    forward=lambda xp, input, offset: input.diagonal(offset).copy(),
+    input=lambda grad, offset, input_shape: on_diagonal(grad, input_shape, offset),
+)
+
+
+def _matrices(name: str, input: Tensor) -> Tensor:
+    if input.ndim < 2:
+        raise RuntimeError(f"{name}: input tensor must have at least 2 dimensions")
+    return input
+
+
+@checked
+def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    return TRIL(_matrices("tril", input), diagonal, out=out)
+
+
+@checked
+def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    return TRIU(_matrices("triu", input), diagonal, out=out)
+
+
+def tril_(input: Tensor, diagonal: int = 0) -> Tensor:
+    return TRIL.inplace(_matrices("tril", input), diagonal)
+
+
+def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
+    return TRIU.inplace(_matrices("triu", input), diagonal)
+
+
+@checked
+def trace(input: Tensor) -> Tensor:
+    if input.ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, but got tensor with dim {input.ndim}")
+    return TRACE(input)
+
+
+@checked
+def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"diag(): Supports 1D or 2D tensors. Got {input.ndim}D")
+    return (DIAG_EMBED if input.ndim == 1 else DIAGONAL_COPY)(input, diagonal, out=out)

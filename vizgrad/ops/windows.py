@@ -1,0 +1,80 @@
+"""The sliding window behind convolution and pooling."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from vizgrad.layout import Shape
+from vizgrad.ops.declaration import Array
+
+
+class Axis(NamedTuple):
+    """How the window moves along one dimension of the image."""
+
+    size: int
+    kernel: int
+    stride: int
+    padding: int
+    dilation: int
+    ceil_mode: bool
+
+    @property
+    def reach(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    @property
+    def stops(self) -> int:
+        room = self.size + 2 * self.padding - self.reach
+        if not self.ceil_mode:
+            return room // self.stride + 1
+        # A last, partial window counts, unless it would start in the padding.
+        last = -(-room // self.stride)
+        return last + (last * self.stride < self.size + self.padding)
+
+    @property
+    def padded_size(self) -> int:
+        return max(self.size + 2 * self.padding, (self.stops - 1) * self.stride + self.reach)
+
+    def taps(self) -> list[slice]:
+        """For each element of the kernel, what it meets of the padded image as it slides."""
+        travel = (self.stops - 1) * self.stride + 1
+        starts = range(0, self.reach, self.dilation)
+        return [slice(start, start + travel, self.stride) for start in starts]
+
+
+class Window:
+    """Slides over the last dimensions of arrays of one shape."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        kernel: Shape,
+        stride: Shape,
+        padding: Shape,
+        dilation: Shape,
+        ceil_mode: bool = False,
+    ) -> None:
+        settings = zip(shape[-len(kernel) :], kernel, stride, padding, dilation, strict=True)
+        self.axes = [Axis(*each, ceil_mode) for each in settings]
+        self.stops = tuple(axis.stops for axis in self.axes)
+        self.tap_dim = -len(kernel) - 1
+        self.padded = tuple(axis.padded_size for axis in self.axes)
+        self.image = (..., *(slice(a.padding, a.padding + a.size) for a in self.axes))
+
+    def taps(self) -> Iterator[tuple[slice, ...]]:
+        return itertools.product(*(axis.taps() for axis in self.axes))
+
+    def unfold(self, xp: Any, image: Array, fill: float = 0) -> Array:
+        """From `(..., *image)` to `(..., kernel elements, *stops)`."""
+        padded = xp.full(image.shape[: self.tap_dim + 1] + self.padded, fill, image.dtype)
+        padded[self.image] = image
+        return xp.stack([padded[..., *tap] for tap in self.taps()], self.tap_dim)
+
+    def fold(self, xp: Any, patches: Array) -> Array:
+        """The way back, which adds up what came from the same place."""
+        padded = xp.zeros(patches.shape[: self.tap_dim] + self.padded, patches.dtype)
+        for tap, values in zip(self.taps(), xp.moveaxis(patches, self.tap_dim, 0), strict=True):
+            padded[..., *tap] += values
+        return padded[self.image]

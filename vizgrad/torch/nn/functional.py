@@ -1,0 +1,96 @@
+"""`torch.nn.functional`: the operators that the modules in `nn` call."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+from vizgrad.ops import dtypes, pointwise
+from vizgrad.ops import softmax as _softmax
+from vizgrad.ops.activations import elu, elu_, gelu, leaky_relu, leaky_relu_, silu, softplus
+from vizgrad.ops.classification import cross_entropy, nll_loss
+from vizgrad.ops.convolution import conv1d, conv2d
+from vizgrad.ops.declaration import Tensor
+from vizgrad.ops.embedding import embedding, one_hot
+from vizgrad.ops.joining import pad
+from vizgrad.ops.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    l1_loss,
+    mse_loss,
+)
+from vizgrad.ops.normalization import batch_norm, layer_norm, normalize
+from vizgrad.ops.pointwise import relu_, sigmoid, tanh
+from vizgrad.ops.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
+from vizgrad.ops.products import linear
+from vizgrad.ops.unsupported import refuse_other_names
+from vizgrad.torch.random import dropout
+
+__all__ = [
+    "avg_pool1d",
+    "avg_pool2d",
+    "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "conv1d",
+    "conv2d",
+    "cross_entropy",
+    "dropout",
+    "elu",
+    "elu_",
+    "embedding",
+    "gelu",
+    "l1_loss",
+    "layer_norm",
+    "leaky_relu",
+    "leaky_relu_",
+    "linear",
+    "log_softmax",
+    "max_pool1d",
+    "max_pool2d",
+    "mse_loss",
+    "nll_loss",
+    "normalize",
+    "one_hot",
+    "pad",
+    "relu",
+    "relu_",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "tanh",
+]
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    return relu_(input) if inplace else pointwise.relu(input)
+
+
+def _implicit_dim(function: str, input: Tensor, stacklevel: int) -> int:
+    warnings.warn(
+        f"Implicit dimension choice for {function} has been deprecated. "
+        "Change the call to include dim=X as an argument.",
+        stacklevel=stacklevel,
+    )
+    return 0 if input.ndim in (0, 1, 3) else 1
+
+
+def softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    if dim is None:
+        dim = _implicit_dim("softmax", input, _stacklevel)
+    return _softmax.softmax(input, dim, dtype)
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    if dim is None:
+        dim = _implicit_dim("log_softmax", input, _stacklevel)
+    return _softmax.log_softmax(input, dim, dtype)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_other_names("torch.nn.functional")
