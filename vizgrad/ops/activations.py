@@ -7,7 +7,8 @@ from typing import Any
 
 from vizgrad.ops.arguments import checked, require_floating
 from vizgrad.ops.declaration import Array, Op, Tensor
-from vizgrad.ops.pointwise import ERF, where
+from vizgrad.ops.pointwise import where
+from vizgrad.ops.pointwise.special import erf
 
 _PEAK = 1 / math.sqrt(2 * math.pi)  # Of the normal distribution's density.
 _CUBIC = 0.044715  # Fitted for the tanh approximation, in the paper that introduced GELU.
@@ -80,7 +81,7 @@ SOFTPLUS = _elementwise(
 def _gelu(xp: Any, input: Array, approximate: str) -> Array:
     if approximate == "tanh":
         return input / 2 * (1 + xp.tanh(2 * _PEAK * (input + _CUBIC * input**3)))
-    return input / 2 * (1 + ERF.forward(xp, input * math.sqrt(0.5)))
+    return input / 2 * (1 + erf(xp, input * math.sqrt(0.5)))
 
 
 def gelu_slope(input: Tensor, approximate: str) -> Tensor:
