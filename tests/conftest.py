@@ -20,7 +20,7 @@ def pytorch():
     return import_pytorch()
 
 
-@pytest.fixture(params=["vizgrad", "pytorch"])
+@pytest.fixture(params=["vizgrad", "recording", "pytorch"])
 def torch(request):
     """Each engine in turn, so that the oracle checks the test itself."""
     if request.param == "pytorch":
@@ -28,4 +28,9 @@ def torch(request):
         return
     import vizgrad.torch
 
-    yield vizgrad.torch
+    if request.param == "vizgrad":
+        yield vizgrad.torch
+        return
+    with vizgrad.record() as trace:
+        yield vizgrad.torch
+    assert trace.report()  # the events fit together

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import ref
@@ -21,6 +22,13 @@ if TYPE_CHECKING:
     from vizgrad.core.generator import Generator
 
 
+@dataclass(slots=True)
+class _Backward:
+    open_step: Callable[[], None]
+    retain_graph: bool
+    running: int = 0
+
+
 class BuiltinRecorder:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -30,9 +38,7 @@ class BuiltinRecorder:
         self._header: ev.Header | None = None
         self._previous: probe.Probe | None = None
         self._writes: dict[int, tuple[int, int, Extent | None]] = {}  # those under way, by tensor
-        # By thread, as `modes.State`: how to open a node's step, and whether the graph is kept.
-        self._backwards: dict[object, list[tuple[Callable[[], None], bool]]] = {}
-        self._running = 0
+        self._backwards: dict[modes.State, list[_Backward]] = {}  # by thread, innermost last
 
     def start(self) -> None:
         self._previous, probe.current = probe.current, self
@@ -196,7 +202,8 @@ class BuiltinRecorder:
             self.describe.saves(())
             self._emit(event)
             open_step = self._journal.node_steps("on" if create_graph else "off")
-            self._backwards.setdefault(modes.local.state, []).append((open_step, retain_graph))
+            under_way = self._backwards.setdefault(modes.local.state, [])
+            under_way.append(_Backward(open_step, retain_graph))
 
     def _gradients(self, grads: Sequence[Any]) -> tuple[ev.Gradient | None, ...]:
         snapshots = self._journal.snapshots
@@ -218,12 +225,13 @@ class BuiltinRecorder:
     def node_started(self, node: Node, grads: Sequence[Any], ready: Sequence[Node]) -> None:
         with self._lock:
             journal, of = self._journal, self._journal.ids.of
-            self._backwards[modes.local.state][-1][0]()
-            self._running = of(node).id
+            backward = self._backwards[modes.local.state][-1]
+            backward.open_step()
+            running = backward.running = of(node).id
             queue = tuple([of(each).id for each in ready]) if ready else ()
-            self._emit(ev.NodeStarted(self._running, self._gradients(grads), queue))
+            self._emit(ev.NodeStarted(running, self._gradients(grads), queue))
             if journal.saves.touched or journal.saves.exposed:
-                for slot in journal.saves.by_node.get(self._running, ()):
+                for slot in journal.saves.by_node.get(running, ()):
                     if isinstance(slot, TensorSlot) and slot.saved is None:
                         journal.saves.read(slot)
 
@@ -232,11 +240,11 @@ class BuiltinRecorder:
         if not (saves.touched or saves.exposed or saved.counter.value != saved.version):
             return
         with self._lock:
-            in_backward = modes.local.state in self._backwards
-            slots = saves.by_node.get(self._running, ()) if in_backward else saves.touched.values()
+            under_way = self._backwards.get(modes.local.state)
+            slots = saves.by_node.get(under_way[-1].running, ()) if under_way else saves.touched.values()
             for slot in list(slots):
                 if isinstance(slot, TensorSlot) and slot.saved and slot.saved() is saved:
-                    if not in_backward:
+                    if not under_way:
                         self._step()
                     saves.read(slot)
 
@@ -250,7 +258,7 @@ class BuiltinRecorder:
     def backward_ended(self, failed: bool) -> None:
         with self._lock:
             under_way = self._backwards[modes.local.state]
-            _, retain_graph = under_way.pop()
+            retain_graph = under_way.pop().retain_graph
             if not under_way:
                 del self._backwards[modes.local.state]
             self._journal.backward_ended(failed, retain_graph)

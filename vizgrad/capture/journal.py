@@ -77,7 +77,7 @@ class Journal:
             if self.ids.dead:
                 self.bury()
             return False
-        call = call or _called(entry)
+        call = call or _called(entry) or location.method
         step = ev.Step(kind, location.id, call, iterations, module, module_type, grad)
         self._open(step, location, ongoing)
         return not same_call
@@ -172,5 +172,7 @@ def _called(entry: CodeType | None) -> str:
     if entry is None:
         return ""
     owner, _, name = entry.co_qualname.rpartition(".")
+    if "<locals>" in owner:  # a wrapper, whose own name says nothing
+        return ""
     is_tensor_method = owner in ("Tensor", "Variable") or owner.endswith("Methods")
-    return name if is_tensor_method or "<locals>" in owner else entry.co_qualname
+    return name if is_tensor_method else entry.co_qualname

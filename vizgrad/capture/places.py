@@ -29,6 +29,7 @@ class Location:
         self.instructions = [~n if n < 0 else n for n in key[::-2]]
         self.loop_count = self.loops_above(len(stack))
         self.statement = next((e.statement for e in reversed(stack) if e.statement), None)
+        self.method = stack[-1].method if stack else ""
         self.moves: dict[tuple[int, int], tuple[int, bool]] = {}
         # `return f(x)` hands its value to the caller's variable.
         self.naming_depth = len(stack)
