@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 
 from vizgrad import layout
 from vizgrad.core import modes, probe
-from vizgrad.core.graph import Gradient, Node, lock, meta_of
+from vizgrad.core.graph import FIRST_IN_LINE, Gradient, Node, lock, meta_of
 from vizgrad.core.impl import adopt
 
 if TYPE_CHECKING:
     from vizgrad.core.tensor import Tensor
-
-FIRST_IN_LINE = 2**64 - 1
 
 
 class AccumulateGrad(Node):

@@ -10,8 +10,7 @@ from typing import Any
 
 from vizgrad import layout
 from vizgrad.core import errors, hooks, modes, probe
-from vizgrad.core.accumulate import FIRST_IN_LINE
-from vizgrad.core.graph import Gradient, Link, Meta, Node, as_tensor
+from vizgrad.core.graph import FIRST_IN_LINE, Gradient, Link, Meta, Node, as_tensor
 from vizgrad.core.impl import TensorImpl
 from vizgrad.core.nodes import OpNode
 from vizgrad.core.views import CopySlices

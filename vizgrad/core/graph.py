@@ -23,6 +23,8 @@ Meta = tuple[tuple[int, ...], Any, device]
 """The shape, NumPy dtype and device that a gradient must have."""
 
 next_sequence_nr = itertools.count().__next__
+FIRST_IN_LINE = 2**64 - 1
+"""The sequence number of every AccumulateGrad, which therefore runs as soon as it can."""
 lock = threading.RLock()
 """Guards what is built or updated lazily: accumulators, views' histories and `.grad`."""
 

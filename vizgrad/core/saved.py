@@ -6,9 +6,10 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from vizgrad.core import errors, modes, probe
-from vizgrad.core.graph import Hook, Node
+from vizgrad.core.graph import FIRST_IN_LINE, Hook, Node
 from vizgrad.core.impl import TensorImpl, adopt
 from vizgrad.core.version import DISABLED
+from vizgrad.layout import preserved_strides
 
 if TYPE_CHECKING:
     from vizgrad.core.tensor import Tensor
@@ -20,7 +21,20 @@ _OWNER = object()
 
 
 def private_copy(tensor: Tensor) -> Tensor:
-    return adopt(tensor._array.copy(), tensor._device, None, 0)
+    """The same values and history, in memory that nobody else can write to."""
+    shape, strides, _ = tensor._geometry()
+    copy = adopt(tensor._array.copy(), tensor._device, preserved_strides(shape, strides), 0)
+    return _with_history(copy, *tensor._edge())
+
+
+def _with_history(tensor: Tensor, node: Node | None, output_nr: int) -> Tensor:
+    if node is not None:
+        tensor._requires_grad = True
+        if node.sequence_nr == FIRST_IN_LINE:
+            tensor.set_grad_accumulator(node)
+        else:
+            tensor._grad_fn, tensor._output_nr = node, output_nr
+    return tensor
 
 
 class SavedVariable:
@@ -56,10 +70,10 @@ class SavedVariable:
         elif tensor._view is not None:
             tensor.gradient_edge()  # This refuses a view whose history can no longer be built.
         hooks = modes.local.state.saved_hooks
-        if hooks:
+        if copy_on_save:
+            self._pack(tensor, lambda whole: private_copy(whole)._alias(), lambda copy: copy)
+        elif hooks:
             self._pack(tensor, *hooks[-1])
-        elif copy_on_save:
-            self._pack(tensor, private_copy, lambda copy: copy)
 
     @property
     def packed(self) -> bool:
@@ -131,11 +145,4 @@ class SavedVariable:
             node = node() or owner
         elif node is _OWNER:
             node = owner
-        tensor = values._alias()
-        if node is not None:
-            tensor._requires_grad = True
-            if node.next_edges:
-                tensor._grad_fn, tensor._output_nr = node, output_nr
-            else:
-                tensor.set_grad_accumulator(node)
-        return tensor
+        return _with_history(values._alias(), node, output_nr)

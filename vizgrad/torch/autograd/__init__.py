@@ -1,0 +1,56 @@
+"""`torch.autograd`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from vizgrad.core.backward import backward, grad
+from vizgrad.core.function import Function
+from vizgrad.core.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
+from vizgrad.core.tensor import Tensor
+from vizgrad.ops.unsupported import refuse_other_names
+from vizgrad.torch.autograd import function, graph
+from vizgrad.torch.autograd.anomaly_mode import (
+    detect_anomaly,
+    is_anomaly_check_nan_enabled,
+    is_anomaly_enabled,
+    set_detect_anomaly,
+)
+from vizgrad.torch.autograd.gradcheck import gradcheck, gradgradcheck
+
+__all__ = [
+    "Function",
+    "Variable",
+    "backward",
+    "detect_anomaly",
+    "enable_grad",
+    "function",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "graph",
+    "inference_mode",
+    "is_anomaly_check_nan_enabled",
+    "is_anomaly_enabled",
+    "no_grad",
+    "set_detect_anomaly",
+    "set_grad_enabled",
+]
+
+
+class _EveryTensor(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_EveryTensor):
+    """The old way to make a leaf. Every tensor is a Variable now."""
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = False) -> Any:
+        if data is not None and not isinstance(data, Tensor):
+            raise TypeError(f"Variable data has to be a tensor, but got {type(data).__name__}")
+        return Tensor._make_subclass(Tensor, Tensor() if data is None else data, requires_grad)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_other_names("torch.autograd")
