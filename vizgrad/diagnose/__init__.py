@@ -1,7 +1,17 @@
 """Works out what went wrong from the trace alone."""
 
 from vizgrad.diagnose.diagnosed import DiagnosedTrace
-from vizgrad.diagnose.diagnosis import Diagnosis
+from vizgrad.diagnose.diagnosis import Diagnosis, describe_pending, exit_code
 from vizgrad.diagnose.findings import Finding, Fix, Note
+from vizgrad.diagnose.gradless import why_no_grad
 
-__all__ = ["DiagnosedTrace", "Diagnosis", "Finding", "Fix", "Note"]
+__all__ = [
+    "DiagnosedTrace",
+    "Diagnosis",
+    "Finding",
+    "Fix",
+    "Note",
+    "describe_pending",
+    "exit_code",
+    "why_no_grad",
+]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from vizgrad.trace.events import (
     BackwardBegan,
     GeneratorUsed,
@@ -56,6 +58,14 @@ class Alias(Record, frozen=True):
     made: Moment
 
 
+class Cut(Record, frozen=True):
+    """Where a tensor that required grad gave one that does not."""
+
+    reason: Literal["detach", "data", "no_grad", "inference", "frozen", "discrete"]
+    at: Moment
+    source: str  # the name of the tensor that required grad
+
+
 class TensorState(Record, frozen=True):
     info: TensorSeen
     op: str  # what made it
@@ -63,6 +73,11 @@ class TensorState(Record, frozen=True):
     name: str = ""
     lineage: tuple[Alias, ...] = ()  # the latest tensors on its storage that it derives from
     grad: int = 0
+    cut: Cut | None = None  # if it does not require grad: the cut that it derives from
+    origin: Alias | None = None  # or else the one new tensor that it derives from
+    cut_below: Cut | None = None  # for a leaf: the latest cut of something computed from it
+    tracked_at: Moment | None = None  # when a write gave it its first history
+    grad_cleared: Moment | None = None
 
     @property
     def alias(self) -> Alias:
@@ -85,6 +100,8 @@ class StorageState(Record, frozen=True):
     numpy: bool = False
     writes: tuple[Write, ...] = ()  # the latest few
     marks: tuple[RegionMarked, ...] = ()  # the latest few
+    marked: tuple[tuple[int, Moment], ...] = ()  # the tick of each of them, and when that was
+    shared_at: Moment | None = None  # when NumPy gained it
 
 
 class Bump(Record, frozen=True):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from vizgrad.trace import cuts
 from vizgrad.trace import events as ev
 from vizgrad.trace.records import (
     BackwardState,
@@ -137,17 +138,19 @@ class State:
 
     def _tensor_seen(self, event: ev.TensorSeen) -> None:
         self._hold(event)
-        if event.numpy:
-            self.storages[event.storage] = replace(self.storages[event.storage], numpy=True)
+        if event.numpy and not (storage := self.storages[event.storage]).numpy:
+            self.storages[event.storage] = replace(storage, numpy=True, shared_at=self.now)
         tensor = self.tensors.get(event.id)
         if tensor is not None:
             self._let_go(tensor.info)
-            tensor = replace(tensor, info=event)
+            tensor = cuts.changed(self, tensor, event)
         else:
             tensor = TensorState(event, event.op, self.now)
             source = self.tensors.get(event.inputs[0] if event.inputs else event.base)
             if source is not None and source.info.storage == event.storage:
                 tensor = replace(tensor, lineage=_extended(source.lineage, source.alias))
+            if not event.requires_grad and event.inputs:
+                tensor = cuts.untracked(self, tensor)
         self.tensors[event.id] = tensor
         node = self.nodes.get(event.node)
         if node is not None and not node.tensor:
@@ -238,7 +241,9 @@ class State:
         self.backwards = self.backwards[:-1]
 
     def _grad_set(self, event: ev.GradSet) -> None:
-        self.tensors[event.tensor] = replace(self.tensors[event.tensor], grad=event.grad)
+        tensor = self.tensors[event.tensor]
+        cleared = self.now if tensor.grad and not event.grad else tensor.grad_cleared
+        self.tensors[event.tensor] = replace(tensor, grad=event.grad, grad_cleared=cleared)
 
     def _generator_used(self, event: ev.GeneratorUsed) -> None:
         known = self.generators.get(event.id) or GeneratorState(event, self._number("generator"))
@@ -248,7 +253,9 @@ class State:
     def _region_marked(self, event: ev.RegionMarked) -> None:
         storage = self.storages.get(event.storage)
         if storage is not None:
-            self.storages[event.storage] = replace(storage, marks=_extended(storage.marks, event))
+            marks = _extended(storage.marks, event)
+            marked = _extended(storage.marked, (event.tick, self.now))
+            self.storages[event.storage] = replace(storage, marks=marks, marked=marked)
 
     def _freed(self, event: ev.Freed) -> None:
         for key in event.ids:

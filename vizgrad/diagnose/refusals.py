@@ -1,0 +1,399 @@
+"""Explains autograd's other errors, each with the line that set it up."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from vizgrad import layout
+from vizgrad.diagnose import aliases
+from vizgrad.diagnose.findings import Finding, Note
+from vizgrad.diagnose.gradless import describe_cut, is_leaf, why_untracked
+from vizgrad.diagnose.graph import carried_over, name_of_node
+from vizgrad.diagnose.wording import by_module, in_iteration, line_of, name_of, sentence, story
+from vizgrad.trace import Moment, State
+from vizgrad.trace import events as ev
+from vizgrad.trace.records import Cut, NodeState, TensorState
+
+
+@dataclass
+class Refusal:
+    """The evidence about one error. Its rule's explainer fills in the rest."""
+
+    state: State
+    error: ev.Raised
+    rule: str
+    at: Moment
+    culprit: TensorState | None = None
+    write: Moment | None = None
+    node: NodeState | None = None
+    carried: list[NodeState] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    headline: str = ""
+    explanation: list[str] = field(default_factory=list)
+
+    def blame(self, suspect: Callable[[TensorState], object] = lambda tensor: True) -> str:
+        """Picks the first fitting argument of the failed call, and returns its name."""
+        tensors = (self.state.tensors.get(key) for key in self.error.tensors)
+        self.culprit = next((tensor for tensor in tensors if tensor and suspect(tensor)), None)
+        subject = self.at.site.subject if self.at.site else ""
+        return name_of(self.state, self.culprit, self.at) if self.culprit else subject or "a tensor"
+
+    def note_origin(self, text: str) -> None:
+        """Notes the line that made the culprit."""
+        if self.culprit is not None and self.culprit.op:
+            made = self.culprit.made
+            self.notes.append(Note(made, f"{text}{in_iteration(made)}", "saved"))
+
+    def refuse_write(self) -> None:
+        self.write = self.at
+        self.notes.append(Note(self.at, f"this write is refused{in_iteration(self.at)}", "write"))
+
+    def refuse(self, text: str = "refused here") -> None:
+        self.notes.append(Note(self.at, f"{text}{in_iteration(self.at)}", "needed"))
+
+    def finding(self) -> Finding:
+        return Finding(
+            "refused",
+            self.headline,
+            self.state.now.index,
+            node=name_of_node(self.node) if self.node else None,
+            saved=self.node.made if self.node else None,
+            write=self.write,
+            needed=self.at,
+            notes=story(self.notes),
+            explanation=self.explanation,
+            node_id=self.node.info.id if self.node else 0,
+            tensor_ids=aliases.tensor_ids(self.culprit, None),
+            tensor=name_of(self.state, self.culprit, self.at) if self.culprit else None,
+        )
+
+
+def _leaf_written(r: Refusal) -> None:
+    state, name = r.state, r.blame()
+    base = state.tensors.get(r.culprit.info.base) if r.culprit else None
+    if base is not None and base.tracked_at is not None and not is_leaf(state, base):
+        _view_outrun_by_its_base(r, name, base, base.tracked_at)
+        return
+    leaf = base if base is not None and base.info.requires_grad else r.culprit
+    leaf_name = name_of(state, leaf) if leaf else name
+    r.headline = f"{leaf_name} is a leaf that requires grad, so it cannot be written in place"
+    if leaf is not None and leaf.op:
+        r.notes.append(Note(leaf.made, f"{leaf_name} is a leaf that requires grad", "saved"))
+    r.notes += aliases.alias_notes(state, aliases.branches(leaf, r.culprit)[1], r.at)
+    r.refuse_write()
+    r.explanation = [
+        "A recorded write would give the leaf a history, and it would stop collecting `.grad`.",
+        "To update or initialise a parameter, write under `torch.no_grad()`. To compute with it, "
+        "make a new tensor instead.",
+    ]
+
+
+def _view_outrun_by_its_base(r: Refusal, name: str, base: TensorState, joined: Moment) -> None:
+    base_name = name_of(r.state, base)
+    r.headline = f"{name} was taken from {base_name} before {base_name} had a history"
+    r.note_origin(f"{name} is a view of {base_name}, which needs no grad yet")
+    r.notes.append(Note(joined, f"{base_name} now requires grad, and so does {name}"))
+    r.refuse_write()
+    r.explanation = [
+        f"{name} requires grad through its base but has no grad_fn of its own yet, so PyTorch "
+        f"takes it for a leaf. Take the view after {line_of(r.state, joined)}."
+    ]
+
+
+def _restricted_view(r: Refusal) -> None:
+    message = r.error.message
+    name = r.blame(lambda tensor: tensor.info.restriction)
+    producer = re.match(r"Output \d+ of (\S+)", message)
+    if "returns multiple views" in message:
+        what = "one of several views made by one call"
+        why = (
+            "Views from chunk, split, unbind or a `for` loop over a tensor share one node, and "
+            "autograd cannot rewrite the history of one of them alone. Make a new tensor instead "
+            "of writing, or take the view by indexing."
+        )
+    elif "BackwardHookFunction" in message:
+        what = "a view made by a module's backward hook"
+        why = (
+            "A full backward hook wraps its module's inputs and outputs in views, and writing to "
+            "one would bypass the hook. Turn off `inplace=True` next to a hooked module."
+        )
+    elif "custom Function" in message:
+        what = f"a view returned by {producer[1] if producer else 'a custom Function'}"
+        why = (
+            "A Function that returns its input, or a view of it, hands out a view. Rewriting that "
+            "view's history would bypass the Function's backward(). Clone the output first."
+        )
+    else:
+        mode = "in inference mode" if "inference mode" in message else "under no_grad"
+        what = f"a view made {mode}"
+        why = (
+            f"A view made {mode} has no link to its base's history, so autograd cannot tell "
+            "whether the write is meant to be recorded. Put the view and the write on the same "
+            "side of the `with` block."
+        )
+    r.note_origin(f"{name} is {what}")
+    r.explanation = [why]
+    if "its base or another view" not in message:
+        r.headline = f"{name} is {what}, so it cannot be written in place"
+        r.refuse_write()
+        return
+    r.headline = f"{name} is {what}, and its base has been written since"
+    r.write = _first_write_since_made(r.state, r.culprit)
+    if r.write is not None:
+        r.notes.append(Note(r.write, f"its base is written here{by_module(r.write)}", "write"))
+    r.refuse(f"{name} is used here")
+
+
+def _first_write_since_made(state: State, view: TensorState | None) -> Moment | None:
+    if view is None or view.info.counter not in state.counters:
+        return None
+    bumps = state.counters[view.info.counter].bumps
+    return next((bump.at for bump in bumps if bump.at.index > view.made.index), None)
+
+
+def _expanded(r: Refusal) -> None:
+    name = r.blame(lambda tensor: layout.is_expanded(tensor.info.shape, tensor.info.strides))
+    r.headline = f"{name} repeats the same memory, so it cannot be written in place"
+    if r.culprit is not None:
+        chain = (*r.culprit.lineage, r.culprit.alias)
+        made = next((a.made for a in chain if a.op.startswith(("expand", "broadcast"))), None)
+        r.notes.append(Note(made or r.culprit.made, "expanded here, without a copy", "saved"))
+    r.refuse_write()
+    r.explanation = [
+        "An expanded tensor shows each stored element several times, so a write to one would land "
+        "on the others. Make a new tensor instead of writing, or clone() it first."
+    ]
+
+
+def _overlapping(r: Refusal) -> None:
+    name = r.blame()
+    r.headline = f"the source of this write overlaps {name}, its destination"
+    for tensor in filter(None, map(r.state.tensors.get, r.error.tensors[1:])):
+        if r.culprit is not None and tensor.info.storage == r.culprit.info.storage:
+            for chain in aliases.branches(r.culprit, tensor):
+                r.notes += aliases.alias_notes(r.state, chain, r.at)
+    r.refuse_write()
+    r.explanation = [
+        "Both are views of the same memory, so elements would be overwritten before they were "
+        "read. Clone the source."
+    ]
+
+
+def _freed_graph(r: Refusal) -> None:
+    state, backward = r.state, r.state.last_backward
+    node = state.nodes.get(backward.running) if backward else None
+    r.headline = "an earlier backward has freed this graph"
+    if backward is None or node is None or node.released is None:
+        r.refuse("needed again here")
+        r.explanation = ["Backward frees the tensors that a node saved as soon as it has run."]
+        return
+    r.node, r.at, freed = node, backward.began, node.released
+    r.headline = f"{name_of_node(node)} was freed by the backward on {line_of(state, freed)}"
+    r.carried = carried_over(state, backward, node)
+    saves = f"{name_of_node(node)} saves its tensors here{in_iteration(node.made)}"
+    r.notes += [Note(node.made, saves, "saved")]
+    r.notes += [Note(freed, f"this backward frees them{in_iteration(freed)}", "write")]
+    for entry in r.carried:
+        name = entry.tensor_name or "this result"
+        r.notes.append(Note(entry.made, f"{name} carries this history into the next iteration"))
+    r.refuse("needed again here")
+    if r.carried:
+        advice = (
+            "Each iteration's graph runs on into the one before. Cut it with detach(); "
+            "retain_graph=True would only make the graph grow."
+        )
+    elif len(node.made.loops) < len(backward.began.loops):
+        advice = "This part of the graph was built once, before the loop. Build it in the loop."
+    else:
+        advice = (
+            "Two backward passes share this part of the graph. Add the losses and call backward "
+            "once, or keep the graph for the second with retain_graph=True on the first."
+        )
+    r.explanation = ["Backward frees the tensors that a node saved as soon as it has run.", advice]
+
+
+def _no_history(r: Refusal) -> None:
+    state = r.state
+    name = r.blame(lambda tensor: not state.requires_grad(tensor))
+    r.headline = f"{name} does not require grad, so there is no graph to go back through"
+    cut = r.culprit.cut if r.culprit else None
+    if cut is not None:
+        r.notes.append(Note(cut.at, f"history is cut here{in_iteration(cut.at)}", "write"))
+        r.explanation = [f"{sentence(describe_cut(state, cut))}, and {name} derives from that."]
+        if cut.reason == "no_grad" and _rebinds(state, cut):
+            r.explanation.append(
+                f"`{cut.source} = ...` does not update the leaf: it binds the name to a new tensor "
+                "that does not require grad. Update the leaf in place, and zero its gradient."
+            )
+    elif r.culprit is not None:
+        origin = r.culprit.origin
+        r.explanation = [f"{name} has no history: {why_untracked(state, r.culprit)}."]
+        if origin is not None:
+            text = f"{origin.name or 'this tensor'} is made without requires_grad=True"
+            r.notes.append(Note(origin.made, text, "write"))
+            r.explanation.append(
+                "Ask for gradients where the tensor is made. A tensor rebuilt from .item(), "
+                ".tolist() or NumPy has lost its history; use torch.stack or torch.cat instead."
+            )
+    r.note_origin(f"{name} is computed without a grad_fn")
+    r.refuse()
+
+
+def _rebinds(state: State, cut: Cut) -> bool:
+    """Whether the cut's line assigns to the name of the tensor that it cut."""
+    lines = state.sources.get(cut.at.file or "", "").split("\n")
+    line = "".join(lines[(cut.at.line or 0) - 1 : cut.at.line])
+    return bool(re.match(rf"\s*{re.escape(cut.source)}\s*=[^=]", line))
+
+
+def _numpy_of_tracked(r: Refusal) -> None:
+    name = r.blame(r.state.requires_grad)
+    r.headline = f"{name} requires grad, so NumPy cannot have it"
+    r.note_origin(f"{name} requires grad")
+    r.refuse()
+    r.explanation = [
+        "Autograd cannot follow what NumPy does. Say that no gradient is wanted by calling "
+        "detach() first. The array still shares the tensor's memory, so copy it before writing."
+    ]
+
+
+def _inference_tensor(r: Refusal) -> None:
+    name = r.blame(lambda tensor: not tensor.info.counter)
+    r.note_origin(f"{name} is made in inference mode")
+    if "Inplace update" in r.error.message:
+        r.headline = f"{name} was made in inference mode, so it cannot be written outside it"
+        r.refuse_write()
+    else:
+        use = "saved for backward" if "saved" in r.error.message else "used by autograd"
+        r.headline = f"{name} was made in inference mode, so it cannot be {use}"
+        r.refuse()
+    r.explanation = [
+        "An inference tensor has no version counter, so autograd could not tell whether it had "
+        "changed. Use `torch.no_grad()` for values that training goes on to use, or clone() them."
+    ]
+
+
+def _out_argument(r: Refusal) -> None:
+    name = r.blame(r.state.requires_grad)
+    r.headline = f"`out=` cannot be recorded, and {name} requires grad"
+    r.note_origin(f"{name} requires grad")
+    r.refuse_write()
+    r.explanation = ["Drop `out=` and use the tensor that the function returns."]
+
+
+def _plain(origin: str, advice: str, *, writes: bool = False) -> Callable[[Refusal], None]:
+    """For an error whose own first sentence is the best headline."""
+
+    def explain(r: Refusal) -> None:
+        name = r.blame()
+        r.headline = re.split(r"(?<=[a-z)])\.\s|\n", r.error.message)[0].rstrip(".")
+        if origin:
+            shape = list(r.culprit.info.shape) if r.culprit else ""
+            r.note_origin(origin.format(name=name, shape=shape))
+        backward = r.state.last_backward
+        if backward and not backward.finished and backward.began.stack[:1] == r.at.stack[:1]:
+            node = r.state.nodes.get(backward.running)
+            if node is not None:
+                r.notes.append(Note(node.made, f"{name_of_node(node)} is made here", "saved"))
+        if writes:
+            r.refuse_write()
+        else:
+            r.refuse()
+        r.explanation = [advice] if advice else []
+
+    return explain
+
+
+_COMPUTED = "{name} is computed here, so it is not a leaf"
+
+# Errors are told apart by PyTorch's own words, which every engine uses.
+_RULES: list[tuple[str, str, Callable[[Refusal], None]]] = [
+    ("leaf", r"leaf Variable that requires grad is being used in an in-place", _leaf_written),
+    ("view", r"(is being|has been) modified inplace", _restricted_view),
+    ("expanded", r"more than one element of the written-to tensor", _expanded),
+    ("overlap", r"some elements of the input tensor and the written-to", _overlapping),
+    ("freed", r"Trying to backward through the graph a second time", _freed_graph),
+    (
+        "no_history",
+        r"does not require grad|[ao]n a [Tt]ensor that (doesn't require|has requires_grad=False)",
+        _no_history,
+    ),
+    ("numpy", r"Can't call numpy\(\) on Tensor that requires grad", _numpy_of_tracked),
+    ("inference", r"[Ii]nference tensor", _inference_tensor),
+    ("out", r"out=\.\.\. arguments don't support automatic differentiation", _out_argument),
+    (
+        "not_scalar",
+        r"grad can be implicitly created only for",
+        _plain(
+            "{name} has shape {shape}",
+            "Backward starts from one number. Reduce the result with sum() or mean(), or pass the "
+            "gradient to start from.",
+        ),
+    ),
+    (
+        "unused",
+        r"appears to not have been used in the graph",
+        _plain(
+            "",
+            "The result was not computed from that very tensor. A view, a copy or a conversion "
+            "of the tensor that was used is a different one.",
+        ),
+    ),
+    (
+        "not_leaf",
+        r"only change requires_grad flags of leaf",
+        _plain(_COMPUTED, "Use detach() to get a tensor that does not require grad."),
+    ),
+    (
+        "deepcopy",
+        r"\(graph leaves\) support the deepcopy protocol",
+        _plain(_COMPUTED, "History cannot be copied. Copy its values with detach().clone()."),
+    ),
+    (
+        "optimizer",
+        r"can't optimize a non-leaf",
+        _plain(
+            _COMPUTED,
+            "Only leaves collect `.grad`. Scale, reshape or convert the tensor first, and call "
+            "requires_grad_() last.",
+        ),
+    ),
+    (
+        "detach_view",
+        r"Can't detach views in-place",
+        _plain("{name} is a view", "Use detach(), which returns a new tensor.", writes=True),
+    ),
+    (
+        "resize",
+        r"cannot resize variables that require grad",
+        _plain("{name} requires grad", "Use reshape() or view() instead.", writes=True),
+    ),
+    (
+        "integer",
+        r"[Oo]nly Tensors of floating point",
+        _plain("", "Integers have no derivatives. Write 1.0 for 1, or convert with float()."),
+    ),
+    (
+        "other",
+        r"returned an (incorrect number of gradients|invalid gradient)|returned nan values"
+        r"|returned a gradient different than None|Mismatch in shape: grad_output"
+        r"|derivative for .* is not implemented|is not differentiable with respect to"
+        r"|marked with @once_differentiable|torch\.utils\.checkpoint|element 0 of tensors"
+        r"|hook .* has changed the (size|type)|must implement either the backward"
+        r"|data set to a tensor that requires gradients|save_for_backward can only"
+        r"|assigned grad|attempting to assign a gradient|marked as dirty",
+        _plain("", ""),
+    ),
+]
+
+
+def refusal(state: State, error: ev.Raised) -> Refusal | None:
+    """The explanation of an error, if it is one of autograd's."""
+    for rule, words, explain in _RULES:
+        if re.search(words, error.message):
+            found = Refusal(state, error, rule, state.now)
+            explain(found)
+            return found
+    return None

@@ -1,0 +1,262 @@
+"""Tells the story of one saved tensor that was written to."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from vizgrad import ops
+from vizgrad.diagnose import aliases
+from vizgrad.diagnose.findings import Finding, Kind, Note
+from vizgrad.diagnose.graph import carried_over, name_of_node
+from vizgrad.diagnose.wording import (
+    by_module,
+    in_iteration,
+    line_of,
+    name_of,
+    same_call,
+    sentence,
+    story,
+)
+from vizgrad.diagnose.writes import how_it_wrote, regions_meet, why_unnoticed
+from vizgrad.trace import Moment, State
+from vizgrad.trace.records import BackwardState, NodeState, SavedState, TensorState, Touch, Write
+
+
+@dataclass
+class Spoiled:
+    """The evidence about one saved tensor."""
+
+    state: State
+    kind: Kind
+    saved: SavedState
+    backward: BackwardState | None = None  # the pass that needed it
+
+    @property
+    def node(self) -> NodeState:
+        return self.state.nodes[self.saved.info.node]
+
+    @property
+    def touch(self) -> Touch | None:
+        return self.saved.touches[0] if self.saved.touches else None
+
+    @property
+    def written_at(self) -> Moment | None:
+        return self.touch.at if self.touch else None
+
+    @property
+    def write(self) -> Write | None:
+        return self.touch.write if self.touch else None
+
+    @property
+    def written(self) -> TensorState | None:
+        return self.write.tensor if self.write else None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for the repeats that a loop makes."""
+        at, written = self.saved.at.step, self.written_at
+        write = written and (written.step.place, written.step.module)
+        return self.kind, name_of_node(self.node), self.saved.info.name, at.place, at.module, write
+
+    @cached_property
+    def name(self) -> str:
+        saved, at = self.saved, self.saved.at
+        if saved.tensor is not None:
+            name = name_of(self.state, saved.tensor, at)
+            if saved.tensor.name or not saved.info.name.startswith("ctx."):
+                return name
+        return saved.info.name if saved.info.name.startswith("ctx.") else "a tensor of its own"
+
+    @cached_property
+    def carried(self) -> list[NodeState]:
+        """Where history runs back to an iteration whose own backward came before the write."""
+        ran = self.node.ran
+        if self.backward is None or ran is None or ran.index > self.backward.began.index:
+            return []
+        return carried_over(self.state, self.backward, self.node)
+
+    def finding(self) -> Finding:
+        saved, read = self.saved, self.saved.read
+        return Finding(
+            self.kind,
+            self._headline(),
+            self.state.now.index,
+            node=name_of_node(self.node),
+            saved=saved.at,
+            write=self.written_at,
+            needed=self.backward.began if self.backward else None,
+            notes=story(self._notes()),
+            explanation=[paragraph for paragraph in self._explanation() if paragraph],
+            node_id=self.node.info.id,
+            saved_id=saved.info.id,
+            tensor_ids=aliases.tensor_ids(saved.tensor, self.written),
+            tensor=self.name,
+            changed=read.changed
+            if read
+            else saved.touches[-1].info.changed
+            if self.touch
+            else None,
+            reached=read is None or read.reached,
+        )
+
+    def _headline(self) -> str:
+        node, name = name_of_node(self.node), self.name
+        saved = line_of(self.state, self.saved.at)
+        writer = line_of(self.state, self.written_at) if self.written_at else "something"
+        if self.kind == "false_alarm":
+            return f"{node} rejects {name}, although its values are as they were on {saved}"
+        if self.kind == "silent":
+            reads = "read" if self.saved.read is None or self.saved.read.reached else "would read"
+            return f"{node} {reads} {name} after {writer} had changed it"
+        if self.kind == "pending":
+            return f"{writer} wrote to {name}, which {node} saved on {saved}"
+        if self.written_at and same_call(self.written_at, self.saved.at):
+            return f"{node} needs {name} as it was before the write on {saved}"
+        return f"{node} needs {name} as it was on {saved}"
+
+    def _notes(self) -> Iterator[Note]:
+        state, saved, info = self.state, self.saved, self.saved.info
+        up, down = aliases.branches(saved.tensor, self.written)
+        if self.written is not None:
+            yield from aliases.alias_notes(state, up, saved.at)
+        version = f", at version {info.version}" if self._counts_versions else ""
+        how = f"kept here as {info.name}" if info.name.startswith("ctx.") else "saved here"
+        what = "" if self.name.startswith(("the ", "a ", "ctx.")) else f"{self.name} is "
+        text = f"{what}{how}{by_module(saved.at)}{in_iteration(saved.at)}{version}"
+        yield Note(saved.at, text, "saved")
+        storage = state.storages.get(info.storage)
+        if self.write and self.write.info.op == "numpy" and storage and storage.shared_at:
+            yield Note(storage.shared_at, "the tensor and the NumPy array share their memory")
+        if self.written_at is not None:
+            yield from aliases.alias_notes(state, down, self.written_at)
+        for touch in saved.touches:
+            yield Note(touch.at, self._written(touch), "write")
+        if self._restorer is not None:
+            yield Note(self._restorer, f"the old values are put back{in_iteration(self._restorer)}")
+        for node in self.carried:
+            name = node.tensor_name or "this result"
+            yield Note(node.made, f"{name} carries this history into the next iteration")
+        if self.backward is not None:
+            began = self.backward.began
+            yield Note(began, f"needed here{in_iteration(began)}{self._by_then()}", "needed")
+
+    @property
+    def _counts_versions(self) -> bool:
+        return bool(self.saved.info.counter) and self.saved.info.checked
+
+    def _written(self, touch: Touch) -> str:
+        facts = []
+        if self._counts_versions:
+            facts.append(f"version {touch.version}" if touch.info.bumped else "same version")
+        if touch.info.differs is not None:
+            facts.append(self._changes(touch.info.differs, touch.info.changed))
+        verb = "replaced" if touch.write and touch.write.info.op == "set_data" else "written"
+        text = f"{verb} here{by_module(touch.at)}{in_iteration(touch.at)}"
+        return f"{text}: {', '.join(facts)}" if facts else text
+
+    def _changes(self, differs: bool, changed: int | None) -> str:
+        total = math.prod(self.saved.info.shape)
+        if not differs:
+            return "no saved value changed"
+        if total == 1 or changed is None:
+            return "its value changed" if total == 1 else "its values changed"
+        return f"{changed:,} of {total:,} values changed"
+
+    def _by_then(self) -> str:
+        """What later writes added to the ones that are shown."""
+        read = self.saved.read
+        if read is None:
+            return ""
+        last = self.saved.touches[-1] if self.touch else None
+        facts = []
+        if self._counts_versions and read.version != (last or self.saved.info).version:
+            facts.append(f"version {read.version}")
+        if read.differs and (last is None or read.changed != last.info.changed):
+            facts.append(self._changes(True, read.changed))
+        return f": by now {', '.join(facts)}" if facts else ""
+
+    @cached_property
+    def _restorer(self) -> Moment | None:
+        """The write that undid an earlier one."""
+        storage = self.state.storages.get(self.saved.info.storage)
+        if self.kind != "false_alarm" or storage is None:
+            return None
+        if not any(touch.info.differs for touch in self.saved.touches):
+            return None
+        meeting = (w for w in reversed(storage.writes) if regions_meet(self.saved.info, w.info))
+        return next((write.at for write in meeting), None)
+
+    def _explanation(self) -> Iterator[str]:
+        yield self._why_kept()
+        if self.touch is None:
+            yield "The write itself was not seen, so its line is unknown."
+        else:
+            yield how_it_wrote(self.state, self.touch)
+        if self.carried:
+            yield (
+                "This backward runs on into the graph of an earlier iteration, which was built "
+                "before the update. Cut the history between iterations with detach(); "
+                "retain_graph=True only keeps the old graph alive."
+            )
+        if self.kind == "false_alarm":
+            yield (
+                f"{self._why_unchanged()} PyTorch compares only versions, so it raises although "
+                "the gradient would be right. To get past the check safely, keep the write away "
+                "from the saved tensor; do not hide it from the counter."
+            )
+        elif self.kind == "silent":
+            cause = why_unnoticed(self.saved, self.write)
+            yield f"{cause} No error is raised, and the gradient comes from the new values."
+        elif self.kind == "modified":
+            yield "The values were not read, so it is unknown whether they changed."
+        elif self.kind == "pending":
+            yield self._outlook()
+
+    def _why_kept(self) -> str:
+        info, node = self.saved.info, name_of_node(self.node)
+        if info.name.startswith("ctx."):
+            return f"{node} keeps {info.name} for its backward(), without making a copy."
+        if node == "Checkpoint":
+            return "A checkpoint keeps what its function read, and runs it again during backward."
+        role = "input" if info.name == "self" else info.name
+        formulas = ops.formulas(node)
+        users = {arg: text for arg, text in formulas.items() if re.search(rf"\b{role}\b", text)}
+        kept = "its result" if info.is_output else self.name
+        if not users:
+            return f"{node} keeps {kept}, without making a copy, to compute its gradient."
+        argument, text = self._needed_formula(users)
+        if not info.is_output and role != kept:
+            kept = f"{kept} as `{role}`"
+        derivative = f"the gradient of `{argument}`" if len(formulas) > 1 else "its derivative"
+        return f"{node} keeps {kept}, because {derivative} is `{text}`."
+
+    def _needed_formula(self, users: dict[str, str]) -> tuple[str, str]:
+        """Prefers the formula of an input that needs a gradient. Edges follow the formulas."""
+        formulas = ops.formulas(name_of_node(self.node))
+        edges = zip(formulas, self.node.info.edges, strict=False)
+        needed = (argument for argument, (edge, _) in edges if edge and argument in users)
+        argument = next(needed, next(iter(users)))
+        return argument, users[argument]
+
+    def _why_unchanged(self) -> str:
+        if self._restorer is not None:
+            restorer = line_of(self.state, self._restorer)
+            return f"{sentence(restorer)} restored the values, but a version never goes back."
+        if self.write is not None and not regions_meet(self.saved.info, self.write.info):
+            return (
+                "The write is to other elements than the saved ones, but all views of a tensor "
+                "share one version counter."
+            )
+        return "The write left the same values that were there, but every write moves the version."
+
+    def _outlook(self) -> str:
+        touches = self.saved.touches
+        if any(touch.info.bumped for touch in touches) or not self.saved.info.counter:
+            outcome = "A backward through it will fail"
+        else:
+            outcome = "A backward through it will silently use the new values"
+        return f"{outcome}. If none runs, nothing is wrong."

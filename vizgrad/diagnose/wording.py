@@ -1,0 +1,116 @@
+"""Lines, tensors and iterations as the user knows them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import PurePath
+
+from msgspec.structs import replace
+
+from vizgrad.diagnose.findings import Note
+from vizgrad.trace import Moment, State
+from vizgrad.trace.records import Alias, TensorState
+
+_LONGEST_NAME = 32
+_CALLERS_SHOWN = 2
+
+
+def line_of(state: State, at: Moment) -> str:
+    """Such as "line 3", or "line 3 of model.py" outside the script itself."""
+    if at.file is None:
+        return "an unknown line"
+    name = PurePath(at.file).name
+    if len(state.sources) == 1 or name == PurePath(state.header.script).name:
+        return f"line {at.line}"
+    return f"line {at.line} of {name}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def by_module(at: Moment) -> str:
+    """Names the library's module that acted, when the user's line only calls it."""
+    step = at.step
+    if not step.module or at.site is None or not is_library_module(at):
+        return ""
+    same = step.module == step.module_type
+    return f" by {step.module}" if same else f" by {step.module} ({step.module_type})"
+
+
+def is_library_module(at: Moment) -> bool:
+    return bool(at.step.module) and at.step.call.endswith(("__call__", "_call_impl", ".forward"))
+
+
+def in_iteration(at: Moment) -> str:
+    """Such as " in iteration 2", or " in iteration 2.1" in nested loops."""
+    counts = at.step.iterations
+    return f" in iteration {'.'.join(map(str, counts))}" if counts else ""
+
+
+def same_call(first: Moment, second: Moment) -> bool:
+    return (first.step.place, first.step.iterations) == (second.step.place, second.step.iterations)
+
+
+def expression_of(at: Moment) -> str:
+    """The expression that ran, if it is short enough to stand for its value."""
+    text = at.site.text if at.site else ""
+    return text if len(text) <= _LONGEST_NAME else ""
+
+
+def alias_name(state: State, alias: Alias) -> str:
+    """The user's name for a tensor, or else the expression that made it; "" if it has neither."""
+    live = state.tensors.get(alias.tensor)
+    return alias.name or (live.name if live else "") or _made_by(alias)
+
+
+def _made_by(alias: Alias) -> str:
+    site = alias.made.site
+    if not alias.op or site is None or is_library_module(alias.made) or " = " in site.text:
+        return ""
+    return expression_of(alias.made)
+
+
+def name_of(state: State, tensor: TensorState | None, used: Moment | None = None) -> str:
+    """A view that a library call made for itself goes by the name of what it was given."""
+    if tensor is None:
+        return "the tensor"
+    for alias in reversed((*tensor.lineage, tensor.alias)):
+        private = used is not None and same_call(alias.made, used) and alias.tensor != root(tensor)
+        if name := alias.name if private else alias_name(state, alias):
+            return name
+    made = (tensor.lineage[0] if tensor.lineage else tensor.alias).made
+    if is_library_module(made):
+        return f"the output of {made.step.module}"
+    return f"the tensor from {line_of(state, made)}" if tensor.op else "the tensor"
+
+
+def root(tensor: TensorState) -> int:
+    return tensor.lineage[0].tensor if tensor.lineage else tensor.info.id
+
+
+def story(notes: Iterable[Note]) -> list[Note]:
+    """Puts notes in the order of events, with the calls that lead into the user's functions."""
+    ordered = sorted((note for note in notes if note.at.stack), key=lambda note: note.at.index)
+    told: list[Note] = []
+    shared = min((_shared_depth(ordered[0].at, note.at) for note in ordered), default=0)
+    for note in ordered:
+        stack = note.at.stack
+        known = max(shared, _shared_depth(told[-1].at, note.at) if told else 0)
+        for depth in range(max(known, len(stack) - 1 - _CALLERS_SHOWN), len(stack) - 1):
+            callee = stack[depth + 1].function
+            if not callee.startswith("<"):
+                caller = replace(note.at, stack=stack[: depth + 1])
+                told.append(Note(caller, f"calls {callee}()"))
+        told.append(note)
+    return told
+
+
+def _shared_depth(first: Moment, second: Moment) -> int:
+    """How many calls, from the outermost, both moments are inside."""
+    callers = list(zip(first.stack[:-1], second.stack[:-1], strict=False))
+    return next((depth for depth, (a, b) in enumerate(callers) if a != b), len(callers))

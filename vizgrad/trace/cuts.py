@@ -1,0 +1,72 @@
+"""Follows where history was cut. The tensors involved are usually freed before anyone asks."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from vizgrad.trace.events import TensorSeen
+from vizgrad.trace.records import Cut, TensorState
+
+if TYPE_CHECKING:
+    from vizgrad.trace.state import State
+
+_NODES_SEARCHED = 200  # for the leaves above one cut
+_SHAPE_ONLY = ("_like", "new_")  # these take a tensor's shape and type, and none of its values
+
+
+def untracked(state: State, tensor: TensorState) -> TensorState:
+    """Completes a new tensor that has inputs but does not require grad."""
+    info = tensor.info
+    if info.op.endswith(_SHAPE_ONLY) or info.op.startswith(_SHAPE_ONLY):
+        return tensor
+    cut, origins = None, set()
+    for source in filter(None, map(state.tensors.get, info.inputs)):
+        if state.requires_grad(source):
+            return replace(tensor, cut=_cut(state, source, info))
+        cut = cut or source.cut
+        origins.add(source.origin if source.info.inputs or not source.op else source.alias)
+    if cut is not None:
+        return replace(tensor, cut=cut)
+    return replace(tensor, origin=origins.pop()) if len(origins) == 1 else tensor
+
+
+def changed(state: State, tensor: TensorState, info: TensorSeen) -> TensorState:
+    """Brings a known tensor up to date."""
+    if info.requires_grad == tensor.info.requires_grad:
+        return replace(tensor, info=info)
+    if info.requires_grad:
+        return replace(tensor, info=info, tracked_at=state.now if info.node else None)
+    return replace(tensor, info=info, cut=_cut(state, tensor, info))
+
+
+def _cut(state: State, source: TensorState, result: TensorSeen) -> Cut:
+    name = source.name or next((alias.name for alias in reversed(source.lineage) if alias.name), "")
+    now = state.now
+    if result.op in ("detach", "detach_"):
+        cut = Cut("detach", now, name)
+    elif result.op == "data":
+        cut = Cut("data", now, name)
+    elif result.id == source.info.id:
+        return Cut("frozen", now, name)
+    elif now.step.grad != "on":
+        cut = Cut("no_grad" if now.step.grad == "off" else "inference", now, name)
+    else:
+        cut = Cut("discrete", now, name)
+    if not state.backwards:
+        _tell_leaves(state, source, cut)
+    return cut
+
+
+def _tell_leaves(state: State, source: TensorState, cut: Cut) -> None:
+    leaves, waiting = [source.info.base or source.info.id], [source.info.node]
+    for key in waiting:
+        node = state.nodes.get(key)
+        if node is not None and node.ran is None and len(waiting) < _NODES_SEARCHED:
+            leaves.append(node.info.leaf)
+            waiting += (edge for edge, _ in node.info.edges)
+    for leaf in filter(None, map(state.tensors.get, leaves)):
+        # A comparison for a metric should not hide the detach() that matters.
+        if not leaf.grad and (cut.reason != "discrete" or leaf.cut_below is None):
+            state.tensors[leaf.info.id] = replace(leaf, cut_below=cut)
