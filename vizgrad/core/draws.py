@@ -120,8 +120,9 @@ class RandomMethods:
 
     def bernoulli(self, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
         tensor = cast("Tensor", self)
-        each = p is None
-        recipe = distributions.bernoulli_each(tensor._array) if each else distributions.bernoulli(p)
+        recipe = (
+            distributions.bernoulli_each(tensor._array) if p is None else distributions.bernoulli(p)
+        )
         values = draw(tensor._device, generator, tensor.numel(), recipe)
         return distributions.DRAWN_LIKE(tensor, values)
 

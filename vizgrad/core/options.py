@@ -23,11 +23,11 @@ class device:
 
     def __init__(self, type: DeviceLike, index: int | None = None) -> None:
         if isinstance(type, device):
-            type, index = type.type, type.index
+            kind, index = type.type, type.index
         elif isinstance(type, int):
-            type, index = "cuda", type
+            kind, index = "cuda", type
         elif isinstance(type, str):
-            type, index = _parse_device(type, index)
+            kind, index = _parse_device(type, index)
         else:
             raise TypeError(
                 "device() received an invalid combination of arguments - got "
@@ -35,7 +35,7 @@ class device:
             )
         if index is not None and index < 0:
             raise RuntimeError("Device index must not be negative")
-        object.__setattr__(self, "type", type)
+        object.__setattr__(self, "type", kind)
         object.__setattr__(self, "index", index)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -228,7 +228,7 @@ class TensorOptions:
         return TensorOptions(**(self._fields._asdict() | changes))
 
     @overload
-    def dtype(self) -> DType: ...
+    def dtype(self, /) -> DType: ...
     @overload
     def dtype(self, value: DType | None, /) -> TensorOptions: ...
     def dtype(self, value: DType | None = _READ, /) -> DType | TensorOptions:
@@ -237,7 +237,7 @@ class TensorOptions:
         return self._with(dtype=value)
 
     @overload
-    def device(self) -> Device: ...
+    def device(self, /) -> Device: ...
     @overload
     def device(self, value: DeviceLike | None, index: int | None = None, /) -> TensorOptions: ...
     def device(
@@ -248,7 +248,7 @@ class TensorOptions:
         return self._with(device=None if value is None else Device(value, index))
 
     @overload
-    def device_index(self) -> int: ...
+    def device_index(self, /) -> int: ...
     @overload
     def device_index(self, value: int, /) -> TensorOptions: ...
     def device_index(self, value: int = _READ, /) -> int | TensorOptions:
@@ -259,14 +259,14 @@ class TensorOptions:
         return self.device("cuda", value)
 
     @overload
-    def layout(self) -> Layout: ...
+    def layout(self, /) -> Layout: ...
     @overload
     def layout(self, value: Layout | None, /) -> TensorOptions: ...
     def layout(self, value: Layout | None = _READ, /) -> Layout | TensorOptions:
         return (self._fields.layout or strided) if value is _READ else self._with(layout=value)
 
     @overload
-    def requires_grad(self) -> bool: ...
+    def requires_grad(self, /) -> bool: ...
     @overload
     def requires_grad(self, value: bool | None, /) -> TensorOptions: ...
     def requires_grad(self, value: bool | None = _READ, /) -> bool | TensorOptions:
@@ -275,7 +275,7 @@ class TensorOptions:
         return self._with(requires_grad=value)
 
     @overload
-    def is_variable(self) -> bool: ...
+    def is_variable(self, /) -> bool: ...
     @overload
     def is_variable(self, value: bool | None, /) -> TensorOptions: ...
     def is_variable(self, value: bool | None = _READ, /) -> bool | TensorOptions:

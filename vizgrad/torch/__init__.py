@@ -1,52 +1,49 @@
 """PyTorch's names, on vizgrad's own engine: `from vizgrad import torch`."""
 
-# ruff: noqa: F401, F403
+# ruff: noqa: F403
 
-from math import e, inf, nan, pi
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from vizgrad.core import generator as _generators
-from vizgrad.core.generator import Generator
-from vizgrad.core.modes import (
-    enable_grad,
-    inference_mode,
-    is_grad_enabled,
-    is_inference_mode_enabled,
-    no_grad,
-    set_grad_enabled,
-)
-from vizgrad.core.options import (
-    TensorOptions,
-    contiguous_format,
-    device,
-    get_default_device,
-    layout,
-    memory_format,
-    preserve_format,
-    set_default_device,
-    strided,
-)
-from vizgrad.core.printing import set_printoptions
-from vizgrad.core.size import Size
-from vizgrad.core.tensor import Tensor
-from vizgrad.ops import return_types
+from vizgrad.core.generator import Generator as Generator
+from vizgrad.core.modes import enable_grad as enable_grad
+from vizgrad.core.modes import inference_mode as inference_mode
+from vizgrad.core.modes import is_grad_enabled as is_grad_enabled
+from vizgrad.core.modes import is_inference_mode_enabled as is_inference_mode_enabled
+from vizgrad.core.modes import no_grad as no_grad
+from vizgrad.core.modes import set_grad_enabled as set_grad_enabled
+from vizgrad.core.options import TensorOptions as TensorOptions
+from vizgrad.core.options import contiguous_format as contiguous_format
+from vizgrad.core.options import device as device
+from vizgrad.core.options import get_default_device as get_default_device
+from vizgrad.core.options import layout as layout
+from vizgrad.core.options import memory_format as memory_format
+from vizgrad.core.options import preserve_format as preserve_format
+from vizgrad.core.options import set_default_device as set_default_device
+from vizgrad.core.options import strided as strided
+from vizgrad.core.printing import set_printoptions as set_printoptions
+from vizgrad.core.size import Size as Size
+from vizgrad.core.tensor import Tensor as Tensor
+from vizgrad.ops import return_types as return_types
 from vizgrad.ops.comparison import *
 from vizgrad.ops.convolution import *
 from vizgrad.ops.copies import *
-from vizgrad.ops.dtypes import (
-    bool,
-    dtype,
-    float16,
-    float32,
-    float64,
-    get_default_dtype,
-    int8,
-    int16,
-    int32,
-    int64,
-    set_default_dtype,
-    uint8,
-)
+from vizgrad.ops.dtypes import bool as bool
+from vizgrad.ops.dtypes import dtype as dtype
+from vizgrad.ops.dtypes import float16 as float16
+from vizgrad.ops.dtypes import float32 as float32
+from vizgrad.ops.dtypes import float64 as float64
+from vizgrad.ops.dtypes import get_default_dtype as get_default_dtype
+from vizgrad.ops.dtypes import int8 as int8
+from vizgrad.ops.dtypes import int16 as int16
+from vizgrad.ops.dtypes import int32 as int32
+from vizgrad.ops.dtypes import int64 as int64
+from vizgrad.ops.dtypes import set_default_dtype as set_default_dtype
+from vizgrad.ops.dtypes import uint8 as uint8
 from vizgrad.ops.einsum import *
 from vizgrad.ops.extrema import *
 from vizgrad.ops.indexing import *
@@ -62,7 +59,8 @@ from vizgrad.ops.selecting import *
 from vizgrad.ops.softmax import *
 from vizgrad.ops.sorting import *
 from vizgrad.ops.statistics import *
-from vizgrad.ops.unsupported import Unsupported, refuse_other_names
+from vizgrad.ops.unsupported import Unsupported as Unsupported
+from vizgrad.ops.unsupported import refuse_other_names as _refuse_other_names
 from vizgrad.ops.views import *
 from vizgrad.torch.dtype_info import *
 from vizgrad.torch.factories import *
@@ -90,12 +88,19 @@ def is_tensor(obj: object, /) -> TypeGuard[Tensor]:
 _SUBMODULES = ("autograd", "backends", "cuda", "linalg", "nn", "optim", "utils")
 
 if TYPE_CHECKING:
-    from vizgrad.torch import autograd, cuda, linalg, nn, optim, utils
+    from vizgrad.torch import autograd as autograd
+    from vizgrad.torch import cuda as cuda
+    from vizgrad.torch import linalg as linalg
+    from vizgrad.torch import nn as nn
+    from vizgrad.torch import optim as optim
+    from vizgrad.torch import utils as utils
 
     default_generator: Generator
 else:
+    _NOT_OURS = ("TYPE_CHECKING", "Any", "TypeGuard", "dtype_info", "factories")
+    __all__ = [name for name in dir() if not name.startswith("_") and name not in _NOT_OURS]
 
     def __getattr__(name: str) -> Any:
         if name == "default_generator":
             return _generators.default_generator()
-        return refuse_other_names("torch", _SUBMODULES)(name)
+        return _refuse_other_names("torch", _SUBMODULES)(name)

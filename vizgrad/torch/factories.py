@@ -122,7 +122,9 @@ class Request:
             return self.finish(xp.zeros(shape, dtype.numpy))
         return self.finish(xp.full(shape, checked_number(value, dtype), dtype.numpy))
 
-    def finish(self, array: Array, source: device | None = None) -> Tensor:
+    def finish(
+        self, array: Array, source: device | None = None, strides: layout.Strides | None = None
+    ) -> Tensor:
         """Wrap a fresh array, which is on the chosen device unless `source` says where else."""
         array = backend.transfer(array, source or self.where, self.where)
         requires_grad = self.options.requires_grad()
@@ -130,7 +132,7 @@ class Request:
             _writer(self.name)(self.out, array, out=self.out)
             return self.out.requires_grad_() if requires_grad else self.out
         inputs = () if self.like is None else (self.like,)
-        strides = self.strides(array.shape) if inputs else None
+        strides = self.strides(array.shape) if inputs else strides
         return from_array(
             array, self.where, strides, op=self.name, inputs=inputs, requires_grad=requires_grad
         )
@@ -153,7 +155,10 @@ def tensor(data: Any, **keywords: Unpack[Keywords]) -> Tensor:
         copy = array_context().run(data._array.astype, request.dtype().numpy)
         return request.finish(copy, data.device)
     request = Request("tensor", keywords)
-    return request.finish(array_from(data, request.options.dtype_opt()), CPU)
+    array = array_from(data, request.options.dtype_opt())
+    if array.flags.c_contiguous:
+        return request.finish(array, CPU)
+    return request.finish(array, CPU, tuple(step // array.itemsize for step in array.strides))
 
 
 def as_tensor(

@@ -245,9 +245,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     if p == 1:
         noise = input.new_zeros(())
     elif input.is_cuda and not inplace:
-        mask = draw(
-            input.device, None, input.numel(), lambda sampler, n: sampler.dropout_mask(n, 1 - p)
-        )
+        mask = draw(input.device, None, input.numel(), distributions.dropout_mask(1 - p))
         return _FUSED_DROPOUT(input, mask.reshape(input.shape), p)
     else:
         noise = empty_like(input).bernoulli_(1 - p).div_(1 - p)

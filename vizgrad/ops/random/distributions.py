@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -88,6 +88,11 @@ def bernoulli(p: float) -> Recipe:
     if not 0 <= p <= 1:
         raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p:g}")
     return lambda sampler, count: sampler.bernoulli(count, p)
+
+
+def dropout_mask(keep: float) -> Recipe:
+    """For the GPU's fused dropout kernel. On the CPU, dropout is `bernoulli_` and a product."""
+    return lambda sampler, count: cast(CudaSampler, sampler).dropout_mask(count, keep)
 
 
 def bernoulli_each(chances: Array) -> Recipe:

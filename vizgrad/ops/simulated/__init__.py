@@ -18,10 +18,55 @@ from vizgrad.ops.simulated.array import check_operands, current, ndarray, on_hos
 DEVICE_COUNT = 2
 
 UFUNCS = frozenset(
-    ["abs", "add", "cos", "exp", "expm1", "isfinite", "isinf", "isnan", "log", "log1p", "maximum", "minimum", "sin", "sqrt", "square", "tanh"]
+    [
+        "abs",
+        "add",
+        "cos",
+        "exp",
+        "expm1",
+        "isfinite",
+        "isinf",
+        "isnan",
+        "log",
+        "log1p",
+        "maximum",
+        "minimum",
+        "sin",
+        "sqrt",
+        "square",
+        "tanh",
+    ]
 )
 FUNCTIONS = frozenset(
-    ["arange", "argmax", "argmin", "argsort", "atleast_1d", "broadcast_to", "concatenate", "cumprod", "cumsum", "diag", "empty", "eye", "flip", "full", "matmul", "moveaxis", "outer", "roll", "searchsorted", "stack", "take_along_axis", "tile", "tril", "triu", "unique", "where", "zeros"]
+    [
+        "arange",
+        "argmax",
+        "argmin",
+        "argsort",
+        "atleast_1d",
+        "broadcast_to",
+        "concatenate",
+        "cumprod",
+        "cumsum",
+        "diag",
+        "empty",
+        "eye",
+        "flip",
+        "full",
+        "matmul",
+        "moveaxis",
+        "outer",
+        "roll",
+        "searchsorted",
+        "stack",
+        "take_along_axis",
+        "tile",
+        "tril",
+        "triu",
+        "unique",
+        "where",
+        "zeros",
+    ]
 )
 _ATOMIC_TYPES = ("int32", "int64", "uint32", "uint64", "float16", "float32", "float64")
 

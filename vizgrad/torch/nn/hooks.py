@@ -22,11 +22,14 @@ class Hook(NamedTuple):
     always_call: bool = False
     full: bool = True
 
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
+
 
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     def run(hook: Hook) -> Any:
         given = (args, kwargs) if hook.with_kwargs else (args,)
-        replacement = hook.function(module, *given, result)
+        replacement = hook(module, *given, result)
         return result if replacement is None else replacement
 
     result = None
@@ -58,7 +61,7 @@ def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
 def _run_pre_hook(
     hook: Hook, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    answer = hook.function(module, *((args, kwargs) if hook.with_kwargs else (args,)))
+    answer = hook(module, *((args, kwargs) if hook.with_kwargs else (args,)))
     if answer is None:
         return args, kwargs
     if not hook.with_kwargs:
@@ -107,9 +110,9 @@ class _BackwardHooks:
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.before = [hook.function for hook in module._backward_pre_hooks.values()]
-        self.after = [hook.function for hook in module._backward_hooks.values() if hook.full]
-        self.legacy = [hook.function for hook in module._backward_hooks.values() if not hook.full]
+        self.before = list(module._backward_pre_hooks.values())
+        self.after = [hook for hook in module._backward_hooks.values() if hook.full]
+        self.legacy = [hook for hook in module._backward_hooks.values() if not hook.full]
         self.grad_output: Grads | None = None
 
     def around_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:

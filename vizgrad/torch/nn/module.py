@@ -18,8 +18,8 @@ from vizgrad.torch.nn.hooks import Hook, call_with_hooks
 from vizgrad.torch.nn.parameter import Parameter
 
 T = TypeVar("T")
-Hooks = OrderedDict[int, Hook]
 Callback = Callable[..., Any]
+Hooks = OrderedDict[int, Callback]
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _HOOK_KINDS = (
@@ -45,7 +45,7 @@ class Module:
     def __init__(self) -> None:
         vars(self).update(
             {name: {} for name in _REGISTRIES},
-            **{name: Hooks() for name in _HOOK_KINDS},
+            **{name: OrderedDict() for name in _HOOK_KINDS},
             _non_persistent_buffers_set=set(),
             training=True,
         )
@@ -325,7 +325,7 @@ class Module:
         """The entries share memory and version counters with the module: they are no snapshot."""
         destination = OrderedDict() if destination is None else destination
         for hook in self._state_dict_pre_hooks.values():
-            hook.function(self, prefix, keep_vars)
+            hook(self, prefix, keep_vars)
         for name, tensor in state.own_state(self):
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
         for name, child in self._modules.items():
@@ -333,7 +333,7 @@ class Module:
                 path = f"{prefix}{name}."
                 child.state_dict(destination=destination, prefix=path, keep_vars=keep_vars)
         for hook in self._state_dict_hooks.values():
-            hook.function(self, destination, prefix, {})
+            hook(self, destination, prefix, {})
         return destination
 
     def load_state_dict(

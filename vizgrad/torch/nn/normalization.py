@@ -116,9 +116,9 @@ class LayerNorm(_Norm):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        several = isinstance(normalized_shape, Sequence)
-        shape = tuple(normalized_shape) if several else (normalized_shape,)
-        self.normalized_shape = shape
+        if not isinstance(normalized_shape, Sequence):
+            normalized_shape = (normalized_shape,)
+        self.normalized_shape = shape = tuple(normalized_shape)
         self.eps = eps
         self.elementwise_affine = affine = elementwise_affine
         self.register_parameter("weight", new_parameter(shape, device, dtype, affine))

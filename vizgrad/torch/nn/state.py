@@ -38,7 +38,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
 
     def visit(module: Module, prefix: str) -> None:
         for hook in module._load_state_dict_pre_hooks.values():
-            hook.function(module, state, prefix, {}, True, *keys, problems)
+            hook(module, state, prefix, {}, True, *keys, problems)
         own = dict(own_state(module))
         for name, tensor in own.items():
             if prefix + name not in state:
@@ -55,7 +55,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
             if submodule is not None:
                 visit(submodule, f"{prefix}{name}.")
         for hook in module._load_state_dict_post_hooks.values():
-            hook.function(module, keys)
+            hook(module, keys)
 
     visit(root, "")
     for kind, names in (("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys)):
