@@ -8,7 +8,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from vizgrad.capture.identity import next_serial
-from vizgrad.capture.syntax import Expression, SourceFile
+from vizgrad.capture.syntax import Expression, SourceFile, source_file
 from vizgrad.capture.usercode import is_user_code, user_entries
 from vizgrad.trace import events as ev
 
@@ -153,7 +153,7 @@ class Atlas:
 
     def source(self, file: str) -> SourceFile:
         if file not in self._files:
-            self._files[file] = SourceFile(file)
+            self._files[file] = source_file(file)
             self._emit(ev.Source(file, self._files[file].text))
         return self._files[file]
 

@@ -9,6 +9,7 @@ import ast
 import linecache
 import warnings
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from types import CodeType
 
@@ -35,11 +36,21 @@ class Expression:
     statement: tuple[int, str] | None = None  # line and variable, in a top-level assignment
 
 
+def source_file(file: str) -> SourceFile:
+    linecache.checkcache(file)
+    return _parsed(file, tuple(linecache.getlines(file)))
+
+
+@lru_cache(maxsize=64)
+def _parsed(file: str, lines: tuple[str, ...]) -> SourceFile:
+    return SourceFile(file, lines)
+
+
 class SourceFile:
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, lines: tuple[str, ...]) -> None:
         self.file = file
-        linecache.checkcache(file)
-        self.lines = linecache.getlines(file)
+        self.lines = lines
+        self.expression = lru_cache(maxsize=None)(self._expression)
         self._nodes: dict[Span, ast.expr | ast.stmt] = {}
         self._parents: dict[ast.AST, ast.AST] = {}
         self._imported: set[str] = set()
@@ -59,7 +70,7 @@ class SourceFile:
     def text(self) -> str:
         return "".join(self.lines)
 
-    def expression(self, code: CodeType, instruction: int, whole_statement: bool) -> Expression:
+    def _expression(self, code: CodeType, instruction: int, whole_statement: bool) -> Expression:
         line, last, column, end = next(islice(code.co_positions(), instruction // 2, None))
         line = line or code.co_firstlineno
         node = self._node_at((line, column or 0, last or line, end or 0))
@@ -113,7 +124,7 @@ class SourceFile:
 
     def _text(self, node: ast.expr | ast.stmt) -> str:
         line, column, last, end = self._in_characters(_span(node))
-        lines = self.lines[line - 1 : last]
+        lines = list(self.lines[line - 1 : last])
         lines[-1] = lines[-1][:end]
         lines[0] = lines[0][column:]
         if hasattr(node, "body") and isinstance(node, ast.stmt):
