@@ -31,6 +31,6 @@ def torch(request):
     if request.param == "vizgrad":
         yield vizgrad.torch
         return
-    with vizgrad.record() as trace:
+    with vizgrad.record(engine="builtin") as trace:
         yield vizgrad.torch
     assert trace.report()  # the events fit together

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Literal
 
 from vizgrad.capture import Recorder
 from vizgrad.capture.builtin import BuiltinRecorder
@@ -49,12 +49,15 @@ class Recording(DiagnosedTrace):
 
 
 @contextmanager
-def record(*, values: bool = True, gpu_values: bool = False) -> Iterator[Recording]:
+def record(*, engine: Literal["auto", "builtin"] = "auto", values: bool = True, gpu_values: bool = False) -> Iterator[Recording]:
     """Records the block, on the built-in engine or on real PyTorch, whichever it uses.
 
+    With `engine="builtin"`, real PyTorch is left alone.
     Without `values`, no snapshots of tensors are kept; findings do not need them. With
     `gpu_values`, tensors on a GPU are read too, which makes the host wait for the device.
     """
+    if engine not in ("auto", "builtin"):
+        raise ValueError(f"engine must be 'auto' or 'builtin', not {engine!r}")
     recording = Recording()
     journal = recording._journal = Journal(recording.extend, values=values, gpu_values=gpu_values)
     caller = innermost_user_frame(sys._getframe())
@@ -75,7 +78,8 @@ def record(*, values: bool = True, gpu_values: bool = False) -> Iterator[Recordi
                 start(PyTorchRecorder(journal))
 
         start(BuiltinRecorder(journal))
-        undo.enter_context(when_pytorch_is_imported(start_pytorch))
+        if engine == "auto":
+            undo.enter_context(when_pytorch_is_imported(start_pytorch))
         ended = ev.Ended()
         try:
             yield recording
