@@ -126,14 +126,16 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 @checked
-def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+def softplus(
+    input: Tensor, beta: float = 1.0, threshold: float = 20.0, *, out: Tensor | None = None
+) -> Tensor:
     require_floating("softplus_cpu", input)
-    return SOFTPLUS(input, beta, threshold)
+    return SOFTPLUS(input, beta, threshold, out=out)
 
 
 @checked
-def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
+def gelu(input: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Tensor:
     if approximate not in ("none", "tanh"):
         raise RuntimeError("approximate argument must be either none or tanh.")
     require_floating("GeluKernelImpl", input)
-    return GELU(input, approximate)
+    return GELU(input, approximate, out=out)

@@ -23,7 +23,7 @@ from vizgrad.ops.arguments import (
 )
 from vizgrad.ops.declaration import Array, Op, Tensor
 from vizgrad.ops.joining import pad
-from vizgrad.ops.windows import Window
+from vizgrad.ops.windows import Window, has_channels_last, image_strides
 
 __all__ = ["conv1d", "conv2d"]
 
@@ -83,6 +83,9 @@ CONVOLUTION: Op = Op(
     "convolution",
     "ConvolutionBackward0",
     forward=_convolve,
+    strides=lambda shape, input, weight, *_: image_strides(
+        shape, has_channels_last(input) or has_channels_last(weight)
+    ),
     saves=("input", "weight"),
     saved_as={"input": "input"},
     input=lambda grad, weight, input_shape, stride, padding, dilation, groups: INPUT_GRADIENT(

@@ -12,6 +12,7 @@ from vizgrad.ops.arguments import Dims, checked, distinct_dims, integers, one_di
 from vizgrad.ops.declaration import Array, Number, Op, Tensor, type_name
 from vizgrad.ops.promotion import can_cast, promote_types
 from vizgrad.ops.unsupported import Unsupported
+from vizgrad.ops.windows import has_channels_last, image_strides, like_the_image
 
 __all__ = ["cat", "concat", "concatenate", "flip", "hstack", "roll", "stack", "tile", "vstack"]
 
@@ -62,6 +63,7 @@ CAT = Op(
     "cat",
     "CatBackward0",
     forward=_cat,
+    strides=lambda shape, tensors, *_: image_strides(shape, all(map(has_channels_last, tensors))),
     lists=("tensors",),
     tensors=lambda grad, dim, tensors_shape: cut_apart(grad, tensors_shape, dim),
 )
@@ -246,6 +248,7 @@ CONSTANT_PAD = Op(
     "constant_pad_nd",
     "ConstantPadNdBackward0",
     forward=_pad,
+    strides=like_the_image,
     input=lambda grad, pad: CONSTANT_PAD(grad, tuple(-margin for margin in pad), 0),
 )
 

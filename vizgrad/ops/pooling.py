@@ -10,7 +10,7 @@ import numpy as np
 from vizgrad.layout import Shape, wrap_dim
 from vizgrad.ops.arguments import Dims, checked, integers, widened
 from vizgrad.ops.declaration import Array, Op, Tensor
-from vizgrad.ops.windows import Window
+from vizgrad.ops.windows import Window, like_the_image
 
 
 def _max_pool(
@@ -44,6 +44,7 @@ MAX_POOL = Op(
     "MaxPool2DWithIndicesBackward0",
     forward=_max_pool,
     outputs=("result", "result1"),
+    strides=like_the_image,
     saves=("input",),
     input=lambda grad, result1, input_shape: send_to_winners(grad, result1, input_shape),
 )
@@ -85,6 +86,7 @@ AVG_POOL: Op = Op(
     "avg_pool2d",
     "AvgPool2DBackward0",
     forward=_avg_pool,
+    strides=like_the_image,
     saves=("input",),
     input=lambda grad, input_shape, settings: AVG_POOL_BACKWARD(grad, input_shape, settings),
 )
@@ -174,12 +176,14 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     if divisor_override == 0:
         raise RuntimeError("divisor must be not zero")
     wrap_dim(-3, input.ndim)
     settings = _settings("avg_pool2d", input, kernel_size, stride, padding, 1, ceil_mode)
-    return AVG_POOL(input, (*settings[:3], ceil_mode, count_include_pad, divisor_override))
+    return AVG_POOL(input, (*settings[:3], ceil_mode, count_include_pad, divisor_override), out=out)
 
 
 def _one_row(kernel_size: Dims, stride: Dims | None, padding: Dims) -> tuple[Shape, Shape, Shape]:

@@ -88,6 +88,7 @@ ADDMM = Op(
     ),
 )
 _MATMUL_OUT = CLONE.variant(name="matmul")
+_LINEAR_OUT = CLONE.variant(name="linear")
 
 
 def _require_numbers(kernel: str, input: Tensor, out: Tensor | None) -> None:
@@ -290,7 +291,11 @@ def _batched(input: Tensor, other: Tensor) -> Tensor:
 
 
 @checked
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    if out is not None:
+        return _LINEAR_OUT(linear(input, weight, bias), out=out)
     if not input.ndim or not weight.ndim:
         raise RuntimeError(
             "both arguments to linear need to be at least 1D, but they are "

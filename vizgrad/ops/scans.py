@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from vizgrad.ops import dtypes
-from vizgrad.ops.arguments import checked, one_dim, size_along
+from vizgrad.ops.arguments import checked, is_tracked, one_dim, size_along
 from vizgrad.ops.declaration import Array, Op, Tensor
 from vizgrad.ops.joining import cat, stack
 
@@ -17,7 +17,10 @@ def accumulation_dtype(
 ) -> dtypes.dtype:
     """Unless told otherwise, integers and booleans add up as int64."""
     if dtype is not None:
-        return dtypes.as_dtype(dtype)
+        dtype = dtypes.as_dtype(dtype)
+        if not dtype.is_floating_point and is_tracked(input):
+            raise RuntimeError(f"Autograd not support dtype: {dtype.c_name}")
+        return dtype
     if out is not None:
         return out.dtype
     return input.dtype if input.dtype.is_floating_point else dtypes.int64

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, NoReturn
 
 from vizgrad.layout import Shape
@@ -164,7 +165,14 @@ def _choose_scatter(src: Any, value: Any, reduce: str | None) -> tuple[Op, Any, 
         return SCATTER if isinstance(src, Tensor) else SCATTER_VALUE, src, ()
     if reduce not in ("add", "multiply"):
         raise RuntimeError("reduce argument must be either add or multiply.")
-    return SCATTER_REDUCE if isinstance(src, Tensor) else SCATTER_REDUCE_VALUE, src, (reduce,)
+    if not isinstance(src, Tensor):
+        return SCATTER_REDUCE_VALUE, src, (reduce,)
+    warnings.warn(
+        "The reduce argument of torch.scatter with Tensor src is deprecated and will be removed "
+        "in a future PyTorch release. Use torch.scatter_reduce instead for more reduction options.",
+        stacklevel=4,
+    )
+    return SCATTER_REDUCE, src, (reduce,)
 
 
 @checked

@@ -26,6 +26,10 @@ def slices(input: Array, dim: int, index: Array, message: str, low: int = 0) -> 
 
 
 def _index_select(xp: Any, input: Array, dim: int, index: Array) -> Array:
+    if dim == 1 and (bad := first_outside(index, 0, input.shape[1])) is not None:
+        raise RuntimeError(
+            f"INDICES element is out of DATA bounds, id={bad} axis_dim={input.shape[1]}"
+        )
     chosen = xp.atleast_1d(input)[slices(input, dim, index, OUT_OF_RANGE)]
     return chosen if input.ndim else chosen.reshape(())
 
@@ -90,6 +94,20 @@ INDEX_FILL_TENSOR = Op(
 )
 
 
+def _saving_source(op: Op) -> Op:
+    twin = op.variant()
+    twin.saves = ("source",)
+    return twin
+
+
+# PyTorch saves a source that needs a gradient, although it only wants its shape.
+_WITH_TRACKED_SOURCE = {op: _saving_source(op) for op in (INDEX_ADD, INDEX_COPY)}
+
+
+def _for_source(op: Op, source: Tensor) -> Op:
+    return _WITH_TRACKED_SOURCE[op] if source.requires_grad else op
+
+
 def _without(shape: Shape, dim: int) -> list[int]:
     return [size for each, size in enumerate(shape) if each != dim]
 
@@ -147,7 +165,7 @@ def index_add(
     out: Tensor | None = None,
 ) -> Tensor:
     dim = _check_index_add(input, dim, index, source)
-    return INDEX_ADD(input, dim, index, source, alpha, out=out)
+    return _for_source(INDEX_ADD, source)(input, dim, index, source, alpha, out=out)
 
 
 @checked
@@ -155,7 +173,7 @@ def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     dim = _check_index_add(input, dim, index, source)
-    return INDEX_ADD.inplace(input, dim, index, source, alpha)
+    return _for_source(INDEX_ADD, source).inplace(input, dim, index, source, alpha)
 
 
 def _check_index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> int:
@@ -196,12 +214,14 @@ def _check_index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) ->
 def index_copy(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
-    return INDEX_COPY(input, _check_index_copy(input, dim, index, source), index, source, out=out)
+    dim = _check_index_copy(input, dim, index, source)
+    return _for_source(INDEX_COPY, source)(input, dim, index, source, out=out)
 
 
 @checked
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return INDEX_COPY.inplace(input, _check_index_copy(input, dim, index, source), index, source)
+    dim = _check_index_copy(input, dim, index, source)
+    return _for_source(INDEX_COPY, source).inplace(input, dim, index, source)
 
 
 def _choose_index_fill(index: Tensor, value: Tensor | Number) -> Op:

@@ -1,4 +1,4 @@
-"""The sliding window behind convolution and pooling."""
+"""The sliding window behind convolution and pooling, and how images lie in memory."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from vizgrad.layout import Shape
-from vizgrad.ops.declaration import Array
+from vizgrad.layout import Shape, Strides, contiguous_strides
+from vizgrad.ops.declaration import Array, Tensor
 
 
 class Axis(NamedTuple):
@@ -78,3 +78,30 @@ class Window:
         for tap, values in zip(self.taps(), xp.moveaxis(patches, self.tap_dim, 0), strict=True):
             padded[..., *tap] += values
         return padded[self.image]
+
+
+_CHANNELS_LAST = (1, 3, 2, 0)  # From the fastest dimension to the slowest.
+
+
+def has_channels_last(images: Tensor) -> bool:
+    """Whether a batch lies in memory as `images.permute(0, 3, 1, 2)` leaves one."""
+    if images.ndim != 4 or not images.numel() or not images.stride(1):
+        return False
+    least = 0
+    for dim in _CHANNELS_LAST:
+        if images.stride(dim) < least or (dim == 0 and least == images.stride(1)):
+            return False
+        least = images.stride(dim) * images.shape[dim]
+    return True
+
+
+def image_strides(shape: Shape, channels_last: bool) -> Strides:
+    """Operators on images keep that order, which is why a later `view` can fail."""
+    if not channels_last:
+        return contiguous_strides(shape)
+    _, channels, height, width = shape
+    return (height * width * channels, 1, width * channels, channels)
+
+
+def like_the_image(shape: Shape, input: Tensor, *_: object) -> Strides:
+    return image_strides(shape, has_channels_last(input))
