@@ -153,3 +153,15 @@ def record(options: Namespace) -> int:
     trace.save(options.output)
     _say(f"wrote {options.output}: {trace.step_count:,} steps, {len(trace.findings)} finding(s)")
     return 0
+
+
+def render(options: Namespace) -> int:
+    from vizgrad.render import images
+
+    _need_writable(options.output, options)
+    images.check_output(options.output)
+    fields = ("step", "view", "direction", "theme", "fold", "focus", "time_limit")
+    wanted = images.Options(**{name: getattr(options, name) for name in fields})
+    trace = DiagnosedTrace.load(options.file) if _is_trace(options) else _recorded(options)
+    _say(f"wrote {options.output}: {images.render(trace, options.output, wanted)}")
+    return 0
