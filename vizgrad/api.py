@@ -49,7 +49,9 @@ class Recording(DiagnosedTrace):
 
 
 @contextmanager
-def record(*, engine: Literal["auto", "builtin"] = "auto", values: bool = True, gpu_values: bool = False) -> Iterator[Recording]:
+def record(
+    *, engine: Literal["auto", "builtin"] = "auto", values: bool = True, gpu_values: bool = False
+) -> Iterator[Recording]:
     """Records the block, on the built-in engine or on real PyTorch, whichever it uses.
 
     With `engine="builtin"`, real PyTorch is left alone.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vizgrad import __version__, commands
+from vizgrad.render import images
 from vizgrad.runner.script import ENGINES, RunError
 from vizgrad.trace import TraceError
 
@@ -28,11 +29,25 @@ def _add_engine_options(parser: ArgumentParser, *, choice: bool = True) -> None:
     )
 
 
+def _add_render_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    formats = " ".join(images.SUFFIXES)
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help=f"one of {formats}")
+    add("--step", type=int, metavar="N", help="default: the first finding, else the fullest graph")
+    add("--view", choices=images.VIEWS, default="graph")
+    add("--direction", choices=images.DIRECTIONS, default="down")
+    add("--theme", choices=images.THEMES, default="light")
+    add("--fold", choices=images.FOLDS, default="auto")
+    add("--focus", metavar="NAME|N", help="draw only one tensor's history, or finding N")
+    add("--time-limit", type=float, default=60, metavar="SECONDS", help="for one Graphviz layout")
+    _add_engine_options(parser)
+
+
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="vizgrad",
         description="Make autograd visible. With no command, it opens a built-in example.",
-        epilog="A script's own arguments go after `--`. Running a script or a lesson runs its code.",
+        epilog="A script's own arguments go after `--`. Running a script runs its code.",
     )
     parser.add_argument("--version", action="version", version=f"vizgrad {__version__}")
     parser.set_defaults(command=commands.example, engine="auto", simulate_gpu=False)
@@ -62,6 +77,16 @@ def _parser() -> ArgumentParser:
     record.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.vgtrace")
     _add_engine_options(record)
 
+    _add_render_options(add("render", "draw a script or a trace as an image", "FILE"))
+
+    compare = add("compare", "run a script under PyTorch's rules and under Kaldi's", "SCRIPT")
+    compare.add_argument(
+        "--engine",
+        choices=[engine for engine in ENGINES if engine != "kaldi"],
+        default="auto",
+        help="the engine for PyTorch's side",
+    )
+
     _add_engine_options(add("repl", "open the app's console with no script"), choice=False)
     return parser
 
@@ -80,7 +105,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(list(sys.argv[1:] if arguments is None else arguments))
     try:
         return int(options.command(options))
-    except (RunError, TraceError) as error:
+    except (RunError, TraceError, images.RenderError) as error:
         print(f"vizgrad: {error}", file=sys.stderr)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""

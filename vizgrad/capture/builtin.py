@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,8 @@ from vizgrad.trace import events as ev
 
 if TYPE_CHECKING:
     from vizgrad.core.generator import Generator
+
+_SEQUENCES = (list, tuple)
 
 
 @dataclass(slots=True)
@@ -50,30 +53,31 @@ class BuiltinRecorder:
         self._header = ev.Header("builtin", script, simulated_gpu=backend.simulating())
         return self._header
 
-    def _step(self, kind: ev.StepKind = "op") -> bool:
+    def _step(self, kind: ev.StepKind = "op", skip: int = 2) -> bool:
+        """`skip` frames are known to be ours. Not looking at them saves building their objects."""
         journal, state = self._journal, modes.local.state
         if journal.header is not self._header and self._header is not None:
             journal.announce(self._header)
         mode: ev.GradMode = "on" if state.tracking else "inference" if state.inference else "off"
-        return journal.step(kind, mode)
+        return journal.open(kind, mode, "", journal.locate(sys._getframe(skip)))
 
-    def _inputs(self, op: str, arguments: Sequence[object], is_first: bool) -> tuple[int, ...]:
+    def _inputs(self, op: str, arguments: Sequence[Any], is_first: bool) -> tuple[int, ...]:
         journal, known = self._journal, self.describe.known
-        tensors: list[Tensor] = []
+        inputs = []
         for argument in arguments:
             if isinstance(argument, Tensor):
-                tensors.append(argument)
-            elif type(argument) in (list, tuple):
-                tensors += [each for each in argument if isinstance(each, Tensor)]  # type: ignore[attr-defined]
-        ids, unnamed = [], False
-        for tensor in tensors:
-            each = known(tensor)
+                inputs.append(known(argument))
+            elif type(argument) in _SEQUENCES:
+                inputs += [known(each) for each in argument if isinstance(each, Tensor)]
+        ids = []
+        for each in inputs:
             ids.append(each.id)
-            unnamed = unnamed or not each.name
-            if journal.checkpoints.open:
+            if is_first and not each.name and journal.location.names_operands:
+                journal.names.name_operands(journal.location, op, inputs)
+                is_first = False
+        if journal.checkpoints.open:
+            for each in inputs:
                 journal.checkpoints.reads(each.told, partial(self._keep_input, each))
-        if unnamed and is_first:
-            journal.names.name_operands(journal.location, op, list(map(known, tensors)))
         return tuple(ids)
 
     def _keep_input(self, known: Known, node: int) -> None:
@@ -82,7 +86,7 @@ class BuiltinRecorder:
 
     def computed(self, op: str, inputs: Sequence[object], outputs: Sequence[Tensor]) -> None:
         with self._lock:
-            input_ids = self._inputs(op, inputs, self._step())
+            input_ids = self._inputs(op, inputs, self._step(skip=3))
             results = []
             for tensor in outputs:
                 known = self._journal.ids.of(tensor)
@@ -91,7 +95,8 @@ class BuiltinRecorder:
                 else:
                     self._update(op, tensor, known, input_ids)
                 results.append(known)
-            self.describe.saves(outputs)
+            if self.describe.unsaved:
+                self.describe.saves(outputs)
             self._journal.names.results = results
 
     def _update(self, op: str, tensor: Tensor, known: Known, inputs: tuple[int, ...]) -> None:
@@ -127,7 +132,7 @@ class BuiltinRecorder:
     def wrote(self, op: str, inputs: Sequence[object], tensor: Tensor) -> None:
         with self._lock:
             journal, storage, counter = self._journal, tensor._storage, tensor._counter
-            input_ids = self._inputs(op, inputs, self._step())
+            input_ids = self._inputs(op, inputs, self._step(skip=3))
             known = self.describe.known(tensor)
             before, version, written = self._writes.pop(id(tensor), (storage.serial, -1, None))
             geometry, told = tensor._geometry(), known.told
@@ -148,7 +153,8 @@ class BuiltinRecorder:
                 journal.checkpoints.writes(storage.serial)
             if tensor._grad_fn is not None and not moved:
                 self._describe_again(op, tensor, known, input_ids)
-            self.describe.saves((tensor,))
+            if self.describe.unsaved:
+                self.describe.saves((tensor,))
             if not known.name and not journal.names.results:
                 journal.names.results = (known,)
 
@@ -241,7 +247,11 @@ class BuiltinRecorder:
             return
         with self._lock:
             under_way = self._backwards.get(modes.local.state)
-            slots = saves.by_node.get(under_way[-1].running, ()) if under_way else saves.touched.values()
+            slots = (
+                saves.by_node.get(under_way[-1].running, ())
+                if under_way
+                else saves.touched.values()
+            )
             for slot in list(slots):
                 if isinstance(slot, TensorSlot) and slot.saved and slot.saved() is saved:
                     if not under_way:

@@ -58,7 +58,7 @@ class Describer:
         self._emit = journal.emit
         self._of = journal.ids.of
         self._numpy_memory: WeakValueDictionary[object, Storage] = WeakValueDictionary()
-        self._unsaved: list[tuple[Node, int]] = []  # nodes whose saves are still to be told
+        self.unsaved: list[tuple[int, dict[str, SavedVariable]]] = []  # still to be told, by node
 
     def known(self, tensor: Tensor) -> Known:
         """Describes a tensor only if the trace has not met it."""
@@ -136,40 +136,46 @@ class Describer:
 
     def node(self, root: Node) -> int:
         """Describes what is new in a graph, next nodes first, and without recursion."""
-        of = self._of
-        known = of(root)
-        stack = [] if known.told is not None else [(root, known)]
-        while stack:
-            node, current = stack[-1]
-            edges = []
-            for target, input_nr in node.next_edges:
-                if target is None:
-                    edges.append((0, 0))
-                    continue
-                following = of(target)
-                edges.append((following.id, input_nr))
-                if following.told is None:
-                    stack.append((target, following))
-            if stack[-1][0] is node:
-                stack.pop()
-                if current.told is None:
-                    self._new_node(node, current, tuple(edges))
+        known = self._of(root)
+        if known.told is None and (waiting := self._try_node(root, known)):
+            stack = [(root, known), *waiting]
+            while stack:
+                node, current = stack[-1]
+                if current.told is None and (waiting := self._try_node(node, current)):
+                    stack += waiting
+                else:
+                    stack.pop()
         return known.id
 
-    def _new_node(self, node: Node, known: Known, edges: tuple[tuple[int, int], ...]) -> None:
-        if type(node) is AccumulateGrad:
-            event = ev.NodeMade(known.id, "AccumulateGrad", edges, self.known(node.variable).id)
+    def _try_node(self, node: Node, known: Known) -> list[tuple[Node, Known]]:
+        """Describes a node, or else returns the next nodes that must be described before it."""
+        edges, waiting = [], []
+        for target, input_nr in node.next_edges:
+            if target is None:
+                edges.append((0, 0))
+            else:
+                following = self._of(target)
+                edges.append((following.id, input_nr))
+                if following.told is None:
+                    waiting.append((target, following))
+        if waiting:
+            return waiting
+        kind = type(node)
+        if isinstance(node, AccumulateGrad):
+            event = ev.NodeMade(known.id, "AccumulateGrad", (), self.known(node.variable).id)
         else:
-            inner = node.inner.name() if type(node) is CopySlices and node.inner else ""
-            event = ev.NodeMade(known.id, type(node).__name__, edges, 0, inner)
-            self._unsaved.append((node, known.id))
+            inner = node.inner.name() if isinstance(node, CopySlices) and node.inner else ""
+            event = ev.NodeMade(known.id, kind.__name__, tuple(edges), 0, inner)
+            if saves := node.saved_variables():
+                self.unsaved.append((known.id, saves))
         known.told = event
         self._emit(event)
+        return waiting
 
     def saves(self, outputs: Sequence[Tensor]) -> None:
-        nodes, self._unsaved = self._unsaved, []
-        for node, node_id in nodes:
-            for name, saved in node.saved_variables().items():
+        nodes, self.unsaved = self.unsaved, []
+        for node_id, saves in nodes:
+            for name, saved in saves.items():
                 tensor = saved.tensor if saved._packing is None else saved._packing[0]
                 if isinstance(tensor, Tensor):
                     source = _same_window(tensor, outputs) if saved.is_output else tensor

@@ -49,7 +49,7 @@ def _arguments(error: BaseException) -> Iterator[object]:
     for frame in reversed(list(library)):
         names, rest, _, values = inspect.getargvalues(frame)
         for value in (values.get(name or "") for name in (*names, rest)):
-            yield from value[:_MAX_TENSORS] if type(value) in (tuple, list) else [value]
+            yield from value[:_MAX_TENSORS] if isinstance(value, tuple | list) else [value]
 
 
 def _as_unsupported(error: BaseException) -> Unsupported | None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
@@ -72,12 +71,15 @@ class Journal:
 
     def open(self, kind: ev.StepKind, grad: ev.GradMode, call: str, located: Located) -> bool:
         location, iterations, ongoing, entry, (module, module_type) = located
-        same_call = ongoing > 0 and ongoing == len(location.stack)
+        same_call = ongoing > 0 and ongoing == location.depth
         if same_call and kind == "op" and location is self.location and module == self._step.module:
             if self.ids.dead:
                 self.bury()
             return False
-        call = call or _called(entry) or location.method
+        if not call:
+            call = location.calls.get(id(entry)) or location.calls.setdefault(
+                id(entry), _called(entry) or location.method
+            )
         step = ev.Step(kind, location.id, call, iterations, module, module_type, grad)
         self._open(step, location, ongoing)
         return not same_call
@@ -95,14 +97,17 @@ class Journal:
 
         def open_step() -> None:
             self._places.position = position
-            self._open(step, location, len(location.stack))
+            self._open(step, location, location.depth)
 
         return open_step
 
     def _open(self, step: ev.Step, location: Location, ongoing: int) -> None:
-        if ongoing < self.location.naming_depth:
-            self.names.leave(self.location, self._step.call, location)
-        self.names.results = ()
+        before, names = self.location, self.names
+        if ongoing < before.naming_depth and (
+            before.targets or before.statement != location.statement
+        ):
+            names.leave(before, self._step.call, location)
+        names.results = ()
         if len(self._events) >= _BATCH:
             self.flush()
         self.location, self._step = location, step
@@ -117,8 +122,9 @@ class Journal:
     def freed(self, ids: Sequence[int]) -> None:
         if ids:
             self.emit(ev.Freed(tuple(ids)))
+            holders = self.saves.by_node
             for key in ids:
-                if key in self.saves.by_node:
+                if key in holders:
                     self.saves.release(key, dead=True)
 
     def snapshot(self, values: NDArray[Any] | None) -> int:
@@ -166,7 +172,6 @@ class Journal:
             self.flush()
 
 
-@cache
 def _called(entry: CodeType | None) -> str:
     """A library function's name as users know it: "mul_", "linear", "SGD.step"."""
     if entry is None:

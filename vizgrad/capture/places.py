@@ -17,6 +17,7 @@ MAX_DEPTH = 12  # user frames kept, innermost first: recursion must not multiply
 # For each user frame, innermost first: its code's id, then its instruction. A negative
 # instruction (~n) stands for the whole statement around instruction n.
 Key = tuple[int, ...]
+_MAX_KEY = 2 * MAX_DEPTH
 
 
 class Location:
@@ -29,6 +30,7 @@ class Location:
         self.instructions = [~n if n < 0 else n for n in key[::-2]]
         self.loop_count = self.loops_above(len(stack))
         self.statement = next((e.statement for e in reversed(stack) if e.statement), None)
+        self.calls: dict[int, str] = {}  # the names of the library functions that it has entered
         self.method = stack[-1].method if stack else ""
         self.moves: dict[tuple[int, int], tuple[int, bool]] = {}
         # `return f(x)` hands its value to the caller's variable.
@@ -36,6 +38,9 @@ class Location:
         while self.naming_depth > 1 and stack[self.naming_depth - 1].returned:
             self.naming_depth -= 1
         self.naming = stack[self.naming_depth - 1] if stack else None
+        self.names_operands = bool(stack) and any(stack[-1].operands)
+        self.targets = self.naming.targets if self.naming else ()
+        self.depth = len(stack)
 
     def loops_above(self, depth: int) -> int:
         return sum(len(expression.site.loops) for expression in self.stack[:depth])
@@ -101,32 +106,32 @@ class Atlas:
         inside_ongoing = -1
         while frame is not None:
             code = frame.f_code
-            user = is_user.get(id(code))
-            if user or (user is None and self._classify(code)):
-                if callee is not None:
-                    if not key:
-                        entry = callee.f_code
-                    # A frame that we held would keep its locals alive, so a library call is
-                    # recognised by a flag left on its frame. Only a debugger could notice.
-                    if callee.f_trace_lines:
-                        callee.f_trace_lines = False
-                    elif inside_ongoing < 0:
-                        inside_ongoing = len(key)
-                    callee = None
-                if code.co_name == "<module>":
-                    self.globals = frame.f_globals
-                key += (id(code), frame.f_lasti)
-                if len(key) == 2 * MAX_DEPTH:
-                    break
-            else:
+            address = id(code)
+            user = is_user.get(address)
+            if user is False or (user is None and not self._classify(code)):
                 callee = frame
-            frame = frame.f_back
+                frame = frame.f_back
+                continue
+            if callee is not None:
+                if not key:
+                    entry = callee.f_code
+                # A frame that we held would keep its locals alive, so a library call is
+                # recognised by a flag left on its frame. Only a debugger could notice.
+                if callee.f_trace_lines:
+                    callee.f_trace_lines = False
+                elif inside_ongoing < 0:
+                    inside_ongoing = len(key)
+                callee = None
+            if code.co_name == "<module>":
+                self.globals = frame.f_globals
+            key += (address, frame.f_lasti)
+            frame = frame.f_back if len(key) < _MAX_KEY else None
         return key, 0 if inside_ongoing < 0 else (len(key) - inside_ongoing) // 2, entry
 
     def statement_key(self, frame: FrameType | None) -> Key:
         """The key of the statement that a frame is in. It leaves no flags behind."""
         key: Key = ()
-        while frame is not None and len(key) < 2 * MAX_DEPTH:
+        while frame is not None and len(key) < _MAX_KEY:
             if self._classify(frame.f_code):
                 key += (id(frame.f_code), frame.f_lasti if key else ~frame.f_lasti)
             frame = frame.f_back

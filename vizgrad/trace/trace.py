@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MAX_EVENTS = 1_000_000
 _CHECKPOINT_GAP = 4000  # events, at least
+_INDEXED = frozenset({ev.Step, ev.Place, ev.Source, ev.Header})
 
 
 class Trace:
@@ -49,7 +50,9 @@ class Trace:
         self.values.update(values or {})
         kept = self.events
         for event in events:
-            if type(event) is ev.Step:
+            if type(event) not in _INDEXED:
+                pass
+            elif type(event) is ev.Step:
                 if len(kept) >= MAX_EVENTS:
                     self.truncated = True
                     return

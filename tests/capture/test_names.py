@@ -1,0 +1,58 @@
+import pytest
+
+from tests.support.traces import trace_of
+from vizgrad.trace import events as ev
+
+
+def names(trace):
+    return [event.name for event in trace.events if type(event) is ev.Named]
+
+
+def named(trace):
+    return {t.name: t for t in trace.state_at(-1).tensors.values() if t.name}
+
+
+@pytest.mark.parametrize(
+    ("statement", "name", "op"),
+    [
+        ("y = x.exp()", "y", "exp"),
+        ("y: torch.Tensor = -x", "y", "neg"),
+        ("y = x.exp().float().contiguous()", "y", "exp"),
+        ("y = (x\n    .exp()\n    .sin())", "y", "sin"),
+        ("y, z = x.exp(), x.sin()", "z", "sin"),
+        ("y, z = x.chunk(2)", "z", "split"),
+        ("parts = x.unbind()", "parts[1]", "unbind"),
+        ("y = 0\ny += x", "y", "add"),
+        ("y = x.cos() if len(x) else x", "y", "cos"),
+        ("größe = x.exp(); ß = größe.sin()", "ß", "sin"),
+        ("def f(a):\n    return a.exp()\ny = f(x)", "y", "exp"),
+        ("class C: pass\nc = C()\nc.state = x * 2", "c.state", "mul"),
+    ],
+)
+def test_a_tensor_takes_the_name_that_it_is_assigned_to(tmp_path, statement, name, op):
+    source = f"import torch\nx = torch.ones(2, requires_grad=True)\n{statement}\n"
+    assert named(trace_of(source, tmp_path))[name].op == op
+
+
+def test_only_the_result_of_a_library_call_is_named(tmp_path):
+    trace = trace_of(
+        """
+        import torch
+        model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Tanh())
+        out = model(torch.ones(1, 2))
+        """,
+        tmp_path,
+    )
+    assert names(trace) == ["model.0.weight", "model.0.bias", "out"]
+    assert named(trace)["out"].op == "tanh"
+    assert named(trace)["out"].made.step.module == "model.1"
+
+
+def test_a_loop_variable_is_named_when_it_is_used(tmp_path):
+    trace = trace_of("import torch\nfor row in torch.ones(1, 2):\n    row.add_(1)\n", tmp_path)
+    assert named(trace)["row"].op == "unbind"
+
+
+def test_giving_a_tensor_new_data_does_not_name_the_data(tmp_path):
+    trace = trace_of("import torch\nx = torch.ones(2)\nx.data = torch.zeros(2)\n", tmp_path)
+    assert names(trace) == ["x"]

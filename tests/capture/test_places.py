@@ -1,0 +1,77 @@
+from tests.support.traces import trace_of
+
+
+def iterations_of(trace, line):
+    moments = map(trace.moment, range(trace.step_count))
+    return [m.step.iterations for m in moments if m.line == line and m.step.kind != "node"]
+
+
+def test_nested_loops_are_counted_from_one(tmp_path):
+    trace = trace_of(
+        """
+        import torch
+        for _ in range(2):
+            x = torch.ones(1)
+            for _ in range(2):
+                x = x * 2
+        """,
+        tmp_path,
+    )
+    assert iterations_of(trace, 5) == [(1, 1), (1, 2), (2, 1), (2, 2)]
+
+
+def test_a_function_inherits_its_callers_iteration(tmp_path):
+    trace = trace_of(
+        """
+        import torch
+        def step(x):
+            y = x * 2
+            return y + 1
+        x = torch.ones(1)
+        for _ in range(3):
+            step(x)
+        """,
+        tmp_path,
+    )
+    assert iterations_of(trace, 4) == [(1,), (2,), (3,)]
+
+
+def test_a_library_that_calls_back_twice_is_still_in_one_iteration(tmp_path):
+    trace = trace_of(
+        """
+        import torch
+        class Double(torch.nn.Module):
+            def forward(self, x):
+                return x * 2
+        model, x = torch.nn.Sequential(Double(), Double()), torch.ones(1, requires_grad=True)
+        for _ in range(2):
+            model(x).backward()
+        """,
+        tmp_path,
+    )
+    assert iterations_of(trace, 4) == [(1,), (1,), (2,), (2,)]
+    assert iterations_of(trace, 7) == [(1,), (2,)]
+
+
+def test_a_comprehension_is_a_loop_of_its_own(tmp_path):
+    trace = trace_of(
+        """
+        import torch
+        for _ in range(2):
+            x = torch.ones(1)
+            ys = [x * k for k in range(2)]
+        """,
+        tmp_path,
+    )
+    assert iterations_of(trace, 4) == [(1, 1), (1, 2), (2, 1), (2, 2)]
+
+
+def test_one_library_call_is_one_step(tmp_path):
+    trace = trace_of("import torch\nx = torch.ones(3, 3)\nx[0, 1:] = 2\n", tmp_path)
+    assert [trace.moment(step).line for step in range(trace.step_count)] == [2, 3, None]
+
+
+def test_a_span_counts_characters_not_bytes(tmp_path):
+    line = "é = 'ü'; x = torch.ones(1)"
+    site = trace_of(f"import torch\n{line}\n", tmp_path).moment(0).site
+    assert line[site.span[1] : site.span[3]] == site.text == "torch.ones(1)"

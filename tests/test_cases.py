@@ -1,0 +1,16 @@
+"""Ordinary scripts give on the built-in engine what they gave on PyTorch 2.13."""
+
+import pytest
+
+from tests.support.traces import EXPECTED, case_trace, printed
+
+
+@pytest.mark.parametrize("case", EXPECTED)
+def test_a_case_gives_its_recorded_output_and_error(case):
+    expected, trace = EXPECTED[case], case_trace(case)
+    error = trace.state_at(-1).error
+    assert printed(trace) == expected["stdout"]
+    assert (error and (error.type, error.message, error.frames[-1].line)) == (
+        expected["error_type"]
+        and (expected["error_type"], expected["error_message"], expected["error_line"])
+    )

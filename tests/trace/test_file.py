@@ -1,0 +1,115 @@
+import contextlib
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import vizgrad
+from tests.support.traces import EXPECTED, case_trace
+from vizgrad.trace import file
+
+FIXTURES = Path(__file__).parent / "formats"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("traces with spaces é")
+
+
+def members():
+    with zipfile.ZipFile(FIXTURES / "format-1.vgtrace") as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def zipped(path, contents):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+    return path
+
+
+@pytest.mark.parametrize("case", EXPECTED)
+def test_a_saved_trace_reloads_equal(case, folder):
+    trace = case_trace(case)
+    trace.save(folder / "run.vgtrace")
+    loaded = vizgrad.load(folder / "run.vgtrace")
+    assert loaded == trace
+    assert loaded.findings == trace.findings
+
+
+@pytest.mark.parametrize("version", range(1, file.FORMAT + 1))
+def test_every_format_that_was_released_opens_whole(version):
+    trace = vizgrad.load(FIXTURES / f"format-{version}.vgtrace")
+    (finding,) = trace.findings
+    assert (finding.kind, finding.node) == ("stale", "ExpBackward0")
+    assert (finding.saved.line, finding.write.line) == (6, 10)
+    assert "self_pairs.zero_()" in trace.sources[finding.write.file]
+    points = next(iter(trace.state_at(0).storages.values()))
+    assert trace.array(points.values, points.dtype).tolist() == [0, 0.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"manifest.json": '{"kind": "vizgrad trace", "format": 99}'}, "format 99.*Upgrade"),
+        ({"manifest.json": '{"kind": "other", "format": 1}'}, "not a vizgrad trace"),
+        ({"events.jsonl": '{"event": "NodeStarted", "node": 7}'}, "damaged"),
+        ({"events.jsonl": '{"event": "Ended", "x": ' + "[" * 100_000}, "damaged"),
+        ({"values.json": "[1]"}, "damaged"),
+    ],
+)
+def test_a_newer_foreign_or_inconsistent_file_is_refused(folder, changes, message):
+    with pytest.raises(vizgrad.TraceError, match=message):
+        vizgrad.load(zipped(folder / "odd.vgtrace", members() | changes))
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused_unread(folder, monkeypatch):
+    monkeypatch.setattr(file, "MAX_UNPACKED_BYTES", 2**20)
+    bomb = zipped(folder / "bomb.vgtrace", members() | {"events.jsonl": b"\0" * 2**21})
+    with pytest.raises(vizgrad.TraceError, match="limit of 1 MB"):
+        vizgrad.load(bomb)
+
+
+@given(st.data())
+def test_a_cut_or_scrambled_file_is_refused_or_still_whole(folder, data):
+    original = FIXTURES / "format-1.vgtrace"
+    content = bytearray(original.read_bytes())
+    at = data.draw(st.integers(0, len(content) - 1))
+    content[at : data.draw(st.sampled_from([at + 1, at + 8, None]))] = data.draw(st.binary())
+    (folder / "damaged.vgtrace").write_bytes(content)
+    with contextlib.suppress(vizgrad.TraceError):
+        assert vizgrad.load(folder / "damaged.vgtrace") == vizgrad.load(original)
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_edited_events_are_refused_or_can_be_reported(folder, data):
+    contents = members()
+    events = [json.loads(line) for line in contents["events.jsonl"].splitlines()]
+    event = data.draw(st.sampled_from(events))
+    key = data.draw(st.sampled_from(sorted(event)))
+    junk = st.integers(-2, 2**40) | st.text() | st.none() | st.lists(st.integers(-2, 2**40))
+    if data.draw(st.booleans()):
+        event[key] = data.draw(junk)
+    else:
+        events.remove(event)
+    contents["events.jsonl"] = "\n".join(map(json.dumps, events))
+    with contextlib.suppress(vizgrad.TraceError):
+        assert vizgrad.load(zipped(folder / "edited.vgtrace", contents)).report()
+
+
+def test_a_failed_save_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
+    path = tmp_path / "run.vgtrace"
+    path.write_text("precious")
+
+    def fail(*arguments):
+        raise OSError("disk full")
+
+    monkeypatch.setattr(zipfile.ZipFile, "writestr", fail)
+    with pytest.raises(OSError, match="disk full"):
+        case_trace("descend_a_parabola").save(path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_text() == "precious"
