@@ -1,0 +1,43 @@
+"""The bytes of each format."""
+
+from __future__ import annotations
+
+from vizgrad.diagnose import DiagnosedTrace
+from vizgrad.render.cells.page import step_as_text
+from vizgrad.render.images import program
+from vizgrad.render.images.figure import figure_of
+from vizgrad.render.images.options import Options
+from vizgrad.render.images.shots import Camera, Shot
+from vizgrad.render.images.still import digraph_of
+
+
+def encode(trace: DiagnosedTrace, suffix: str, options: Options) -> tuple[bytes, str]:
+    """A file's content, and what it shows in a few words."""
+    camera = Camera(trace, options)
+    if suffix == ".gif":
+        from vizgrad.render.images.gif import gif_of
+
+        return gif_of(camera)
+    if suffix == ".html":
+        from vizgrad.render.images.page import page_of
+
+        return page_of(camera)
+    shot = camera.shot(camera.step)
+    summary = ", ".join(filter(None, [shot.position, shot.scene.omitted]))
+    if suffix == ".txt":
+        return text_of(shot).encode(errors="replace"), summary
+    return image_of(digraph_of(figure_of(shot), options).source, suffix, options), summary
+
+
+def text_of(shot: Shot) -> str:
+    return step_as_text(shot.trace, shot.state.now.index, scene=shot.scene)
+
+
+def image_of(source: str, suffix: str, options: Options) -> bytes:
+    if suffix == ".dot":
+        return source.encode()
+    # A PNG has twice the usual density, for slides. Neither it nor a PDF can be of any size.
+    settings = {".png": 'dpi=144 size="110,110"', ".pdf": 'size="199,199"'}.get(suffix)
+    if settings:
+        source = source.replace("{", f"{{\n\tgraph [{settings}]", 1)
+    return program.run([source], suffix[1:], options.time_limit)[0]

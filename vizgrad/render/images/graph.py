@@ -1,0 +1,226 @@
+"""The autograd graph as cards and links, with the writes that spoiled its saves."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import replace
+from math import prod
+
+from vizgrad.render import words
+from vizgrad.render.cells.memory import element_indices
+from vizgrad.render.images.markup import Card, Link, Vertex, band, clip, code, text
+from vizgrad.render.images.shots import Shot
+from vizgrad.render.scene import Box, Save
+from vizgrad.trace import Moment
+from vizgrad.trace.records import SavedState
+
+_MOST_WRITES = 3
+_MOST_SAVES = 5  # rows in one box
+_MOST_USES = 6  # a box with more consumers is drawn again beside each, in a crowded graph
+_CROWDED = 60  # boxes
+_WIDEST = 44  # characters of a name or an expression
+_ACTIVITIES = {"running": "▶ running", "failed": "✖ failed", "done": "✓"}
+
+
+class GraphPart:
+    """`storages` are the numbers of those that the picture shows, and boxes may point to."""
+
+    def __init__(self, shot: Shot, storages: Collection[int]) -> None:
+        self.shot, self.state, self.theme, self.storages = shot, shot.state, shot.theme, storages
+        self.boxes = {box.id: box for box in map(self.as_drawn, shot.scene.boxes)}
+        self.legend: set[str] = set()
+        self.vertices = [self.vertex(box) for box in self.boxes.values()]
+        self.links = [*self.edges(), *self.view_links()]
+        self.add_writes()
+
+    def as_drawn(self, box: Box) -> Box:
+        """At a finding's own step, a node that has not finished is about to raise."""
+        backward = self.state.backward
+        fails = self.shot.finding is not None and backward is not None and not backward.finished
+        return replace(box, activity="failed") if fails and box.activity == "running" else box
+
+    def key(self, box: int) -> Hashable:
+        """A leaf stays itself as its accumulator comes and goes."""
+        return ("leaf", self.boxes[box].tensor) if self.boxes[box].kind == "leaf" else box
+
+    def vertex(self, box: Box) -> Vertex:
+        step = box.made.step
+        family = (box.kind, step.place, step.module, box.title * (box.kind != "group"))
+        is_active = box.activity in ("new", "running", "failed")
+        return Vertex(self.key(box.id), family, self.card(box), is_active)
+
+    def edges(self) -> Iterator[Link]:
+        """Edges that fan out over a long graph cripple its layout, so they get short copies."""
+        edges = self.shot.scene.edges
+        uses = Counter(source for source, _ in edges) if len(self.boxes) > _CROWDED else Counter()
+        drawn = set()
+        for source, target in edges:
+            tail = self.key(source)
+            if uses[source] > _MOST_USES and source in drawn:
+                tail = ("again", source, target)
+                self.vertices.append(Vertex(tail, "again", self.stand_in(self.boxes[source])))
+            drawn.add(source)
+            kind = "gradient" if self.has_run(self.boxes[target]) else "data"
+            self.legend.add(kind)
+            yield Link(tail, self.key(target), kind)
+
+    def has_run(self, box: Box) -> bool:
+        backward = self.state.backward
+        return box.activity == "done" or (
+            box.activity == "running" and backward is not None and backward.finished
+        )
+
+    def view_links(self) -> Iterator[Link]:
+        for box in self.boxes.values():
+            base = self.shot.scene.key_of(box.base) if box.base else None
+            is_named = box.name or len(self.boxes) < 12
+            if base is not None and base != box.id and is_named:
+                self.legend.add("view")
+                yield Link(self.key(base), self.key(box.id), "view")
+
+    def stand_in(self, box: Box) -> Card:
+        theme = self.theme
+        name = code(clip(box.name or box.title, _WIDEST), theme.ink)
+        fill = theme.leaf.tint if box.kind == "leaf" else theme.node
+        return Card((band(name + text("  again", theme.muted, 10), fill=fill),), theme.rule)
+
+    def card(self, box: Box) -> Card:
+        theme = self.theme
+        self.legend.add(box.kind)
+        rows = [self.heading(box)]
+        if details := self.details(box):
+            rows.append(details)
+        notes = [note for note in box.notes if note != "has .grad"]
+        if notes:
+            rows.append(band(text(clip(" · ".join(notes), 64), theme.muted, 11)))
+        if gradient := self.gradient(box):
+            rows.append(band(code(gradient, theme.active.ink, 11)))
+        saves = sorted(box.saves, key=lambda save: not save.flag)
+        rows += [self.save(save) for save in saves[:_MOST_SAVES]]
+        if saves[_MOST_SAVES:]:
+            more = words.count(len(saves) - _MOST_SAVES, "more save")
+            rows.append(band(text(f"and {more}", theme.muted, 11)))
+        if box.flag:
+            return Card(tuple(rows), theme.flag(box.flag).ink, theme.paper, 3)
+        if box.activity in ("new", "running", "failed") and self.shot.trace.step_count:
+            tone = theme.found if box.activity == "failed" else theme.active
+            return Card(tuple(rows), tone.ink, theme.paper, 2)
+        color = theme.leaf.ink if box.kind == "leaf" else theme.line
+        return Card(tuple(rows), color, theme.panel if box.kind == "group" else theme.paper)
+
+    def heading(self, box: Box) -> str:
+        theme, title = self.theme, clip(box.title, _WIDEST)
+        where = self.where(box.made) if box.kind != "group" else ""
+        right = text(where, theme.muted, 11)
+        if status := _ACTIVITIES.get(box.activity):
+            tone = theme.found if box.activity == "failed" else theme.active
+            right = text(status + "  " * bool(where), tone.ink, 11, bold=True) + right
+        if box.kind == "leaf":
+            return band(code(title, theme.ink, 13, bold=True), right, theme.leaf.tint)
+        fill = theme.flag(box.flag).tint if box.flag else theme.node
+        title = f"⊞ {title}" if box.kind == "group" else title
+        return band(text(title, theme.ink, 13, bold=True), right, fill)
+
+    def where(self, moment: Moment) -> str:
+        return words.where(moment, self.state.header) if moment.site else ""
+
+    def details(self, box: Box) -> str:
+        """The tensor that the box stands for: its name or expression, shape and version."""
+        theme, site, module = self.theme, box.made.site, box.made.step.module
+        left = code(clip(box.name, _WIDEST), theme.ink, bold=True)
+        if box.kind == "leaf":
+            left = text("leaf", theme.leaf.ink, 11, bold=True)
+        elif not box.name and box.kind == "node" and site is not None:
+            left = code(clip(module or " ".join(site.text.split()), 28), theme.muted, 11)
+        left += code(" " * bool(left and box.shape) + box.shape, theme.muted, 11)
+        right = code(box.version, theme.ink, 11)
+        if box.version.startswith("v"):
+            self.legend.add("version")
+        if box.storage in self.storages:
+            ink = theme.storage(box.storage).ink
+            right = text(f"■ storage {box.storage}" + "  " * bool(right), ink, 11, bold=True) + right
+        return band(left, right) if left or right else ""
+
+    def gradient(self, box: Box) -> str:
+        tensor = self.state.tensors.get(box.tensor)
+        grad = self.state.tensors.get(tensor.grad) if tensor else None
+        if grad is None:
+            return ""
+        storage = self.state.storages[grad.info.storage]
+        values = self.shot.trace.array(storage.values, storage.dtype)
+        if values is None or values.size != storage.size or prod(grad.info.shape) > 4:
+            return "has .grad"
+        numbers = ", ".join(map(words.number_text, values[element_indices(grad.info)].tolist()))
+        return f".grad [{numbers}]" if grad.info.shape else f".grad {numbers}"
+
+    def save(self, save: Save) -> str:
+        theme = self.theme
+        name = clip(save.tensor_name or save.name, _WIDEST)
+        if save.flag:
+            self.legend.add(save.flag)
+            then, _, now = save.versions.partition("≠")
+            versions = f"saved at {then}, now {now}" if now else then and f"still {then}"
+            ink, fill = theme.paper, theme.flag(save.flag).ink
+            if save.flag == "pending":
+                ink, fill = fill, theme.pending.tint
+            glyph = "▲" if save.flag == "found" else "△"
+            left = text(f"{glyph} STALE  ", ink, bold=True) + code(name, ink, bold=True)
+            return band(left, text(versions, ink, bold=True), fill)
+        self.legend.add("saved")
+        if save.freed:
+            return band(text("◇ freed  ", theme.muted, 11) + code(name, theme.muted, 11))
+        left = text("◆ saved  ", theme.muted, 11) + code(name, theme.ink, 11)
+        return band(left, text(save.versions and f"at {save.versions}", theme.muted, 11))
+
+    def add_writes(self) -> None:
+        by_step: dict[int, list[SavedState]] = {}
+        for saved in self.shot.spoiled:
+            if saved.touches:
+                by_step.setdefault(saved.touches[0].at.index, []).append(saved)
+        for saves in list(by_step.values())[:_MOST_WRITES]:
+            flags = self.shot.scene.flags
+            targets = {self.shot.scene.key_of(s.info.node): flags[s.info.id] for s in saves[::-1]}
+            nearest = [(box, flag) for box, flag in targets.items() if box is not None][::-1]
+            self.add_write(saves[0].touches[0].at, self.effects(saves[0]), nearest[:4])
+        finding = self.shot.finding
+        if finding and finding.write and not finding.saved_id:
+            boxes = [self.shot.scene.key_of(key) for key in (*finding.tensor_ids, finding.node_id)]
+            self.add_write(finding.write, [], [(box, "found") for box in boxes if box][:1])
+
+    def effects(self, saved: SavedState) -> list[str]:
+        touch, size = saved.touches[0], prod(saved.info.shape)
+        tensor = touch.write.tensor if touch.write else None
+        lines = []
+        if touch.write and touch.write.info.op == "numpy":
+            lines.append("through NumPy")
+        elif tensor is not None:
+            relation = words.relation(self.state, tensor)
+            lines.append(", ".join(filter(None, [f"to {words.tensor_name(tensor)}", relation])))
+        if touch.info.bumped:
+            lines.append(f"version {saved.info.version} → {touch.version}")
+        elif saved.info.counter:
+            lines.append("no version check sees it")
+        if touch.info.changed and size > 1:
+            lines.append(f"{touch.info.changed:,} of {size:,} saved values changed")
+        elif touch.info.differs is not None:
+            lines.append("saved values " + ("changed" if touch.info.differs else "are the same"))
+        return lines
+
+    def add_write(
+        self, at: Moment, effects: Sequence[str], targets: Sequence[tuple[int, str]]
+    ) -> None:
+        theme, key = self.theme, ("write", at.index)
+        flag = targets[0][1] if targets else "found"
+        tone = theme.flag(flag)
+        title, where = (text(t, theme.paper, n, bold=True) for t, n in (("✎ write", 13), (self.where(at), 11)))
+        rows = [band(title, where, tone.ink)]
+        if at.site is not None:
+            statement = clip(" ".join(at.site.text.split()), _WIDEST)
+            rows.append(band(code(statement, theme.ink, bold=True)))
+        if at.step.module:
+            effects = [f"inside {at.step.module} ({at.step.module_type})", *effects]
+        rows += [band(text(clip(line, 60), theme.ink, 11), padding=3) for line in effects]
+        card = Card(tuple(rows), tone.ink, tone.tint, 2)
+        self.vertices.append(Vertex(key, ("write", at.step.place), card))
+        self.links += [Link(self.key(box), key, flag) for box, flag in targets]

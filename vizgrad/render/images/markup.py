@@ -1,0 +1,110 @@
+"""Graphviz's HTML-like labels. All text goes through `text` or `code`, so it stays text."""
+
+from __future__ import annotations
+
+import html
+import re
+import textwrap
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+# Each list holds fonts of the same widths, so an SVG fits its boxes on another machine too.
+SANS = "Liberation Sans,Arial,Helvetica,sans-serif"
+MONO = "DejaVu Sans Mono,Menlo,Consolas,monospace"
+
+_NOT_XML = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+
+
+def escape(content: str) -> str:
+    content = _NOT_XML.sub(lambda match: repr(match[0])[1:-1], content)
+    content = html.escape(content, quote=False).replace("\\", "\\\\")  # `\N` names the node
+    # Older versions of Graphviz move a "]" that stands alone into the next cell.
+    return re.sub(r"(^|;)(\]+)$", lambda match: match[1] + "&#93;" * len(match[2]), content)
+
+
+def clip(content: str, most: int) -> str:
+    return content if len(content) <= most else content[: most - 1] + "…"
+
+
+def text(content: str, color: str, size: int = 12, *, bold: bool = False, face: str = "") -> str:
+    if not content:
+        return ""
+    inner = f"<b>{escape(content)}</b>" if bold else escape(content)
+    return f'<font{attributes(color=color, point_size=size, face=face)}>{inner}</font>'
+
+
+def code(content: str, color: str, size: int = 12, *, bold: bool = False) -> str:
+    return text(content, color, size, bold=bold, face=MONO)
+
+
+def paragraph(content: str, color: str, size: int, width: int, *, bold: bool = False) -> list[str]:
+    """Rows of wrapped text."""
+    lines = textwrap.wrap(content, width, max_lines=6, placeholder=" …", break_on_hyphens=False)
+    return [row(cell(text(line, color, size, bold=bold), height=size + 5)) for line in lines]
+
+
+def attributes(**values: object) -> str:
+    given = ((name.replace("_", "-"), value) for name, value in values.items())
+    return "".join(f' {name}="{value}"' for name, value in given if value not in (None, ""))
+
+
+def cell(content: str = "", align: str = "left", **values: object) -> str:
+    return f"<td{attributes(align=align if content else None, **values)}>{content}</td>"
+
+
+def row(*cells: str) -> str:
+    return f"<tr>{''.join(cells)}</tr>"
+
+
+def table(rows: Iterable[str], **values: object) -> str:
+    values = {"border": 0, "cellborder": 0, "cellspacing": 0, "cellpadding": 0, **values}
+    return f"<table{attributes(**values)}>{''.join(rows)}</table>"
+
+
+def band(left: str, right: str = "", fill: str = "", padding: int = 4) -> str:
+    """A row of a card, with something at each end."""
+    ends = [cell(left), cell(width=10), cell(right, "right")] if right else [cell(left)]
+    return row(cell(table([row(*ends)]), bgcolor=fill, cellpadding=padding))
+
+
+@dataclass(frozen=True)
+class Card:
+    """A framed table, which an animation may stretch to the size of its largest form."""
+
+    rows: tuple[str, ...]
+    color: str = ""
+    fill: str = ""
+    border: int = 1
+    padding: int = 0
+
+    def label(self, width: float = 0, height: float = 0) -> str:
+        return table(
+            self.rows,
+            border=self.border if self.color else 0,
+            color=self.color,
+            bgcolor=self.fill,
+            cellpadding=self.padding,
+            width=int(width) or None,
+            height=int(height) or None,
+        )
+
+
+def stack(cards: Sequence[Card], gap: int = 12) -> str:
+    """One label of cards above each other, all of one width."""
+    spacer = row(cell(height=gap))
+    return table([spacer.join(row(cell(card.label())) for card in cards)])
+
+
+@dataclass(frozen=True)
+class Vertex:
+    key: Hashable  # what it is, from step to step
+    family: Hashable  # once it is gone, an animation gives its place to another of its family
+    card: Card
+    is_active: bool = False  # this step is about it
+
+
+@dataclass(frozen=True)
+class Link:
+    tail: Hashable
+    head: Hashable
+    kind: str  # "data", "gradient", "view", or the flag of a save that the head has spoiled

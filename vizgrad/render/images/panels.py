@@ -1,0 +1,165 @@
+"""What stands around the graph: the heading, the source and the legend."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from textwrap import wrap
+
+from vizgrad.diagnose import Finding
+from vizgrad.render import words
+from vizgrad.render.cells.source import Mark, source_lines, source_marks
+from vizgrad.render.images.markup import Card, band, cell, code, paragraph, row, table, text
+from vizgrad.render.images.shots import Shot, file_name
+from vizgrad.render.images.themes import Theme
+from vizgrad.render.narration import narrate
+from vizgrad.trace import Moment
+
+_MOST_LINES = 28  # of one file; a longer one is cut down to the lines around what matters
+_MOST_FILES = 3
+_WIDEST = 76  # characters of source before it wraps
+
+
+def heading(shot: Shot, *, moving: bool) -> Card:
+    theme = shot.theme
+    rows = paragraph(shot.caption, theme.muted, 12, 140)
+    if shot.finding and not moving:
+        title = f"{shot.finding.title[:1].upper()}{shot.finding.title[1:]}: {shot.finding.headline}"
+        rows += paragraph(_plain(title), theme.found.ink, 20, 88, bold=True)
+    if shot.title:
+        rows += paragraph(shot.title, theme.ink, 20, 80, bold=True)
+    else:
+        said = narrate(shot.trace, shot.state.now.index, shot.state)
+        ink = theme.ink if said.tone == "plain" or not moving else theme.flag(said.tone).ink
+        rows += paragraph(said.text, ink, 15, 120)
+    return Card(tuple(rows), padding=1)
+
+
+def story(shot: Shot) -> dict[str, dict[int, list[str]]]:
+    """The finding's notes, by file and line."""
+    notes: dict[str, dict[int, list[str]]] = {}
+    for note in shot.finding.notes if shot.finding else ():
+        if note.at.file and note.at.line:
+            notes.setdefault(note.at.file, {}).setdefault(note.at.line, []).append(_plain(note.text))
+    return notes
+
+
+def current_line(moment: Moment, file: str) -> int:
+    return next((site.line for site in reversed(moment.stack) if site.file == file), 0)
+
+
+def sources(shot: Shot, *, moving: bool) -> Iterator[Card]:
+    """A still has the finding's notes under their lines; an animation's lines must not move."""
+    state = shot.state
+    notes = {} if moving else story(shot)
+    files = list(notes) or [state.now.file or state.header.script]
+    for file in files[:_MOST_FILES]:
+        if shot.trace.sources.get(file):
+            yield _source(shot, file, notes.get(file, {}))
+
+
+def _source(shot: Shot, file: str, notes: dict[int, list[str]]) -> Card:
+    theme, lines = shot.theme, source_lines(shot.trace.sources[file])
+    marks = source_marks(shot.state, shot.scene.flags, file)
+    current = current_line(shot.state.now, file)
+    if notes and shot.finding:
+        marks = {}
+        moments = {"◆": shot.finding.saved, "▲": shot.finding.needed, "✎": shot.finding.write}
+        for glyph, moment in moments.items():
+            if moment and moment.file == file and moment.line:
+                marks[moment.line] = Mark(glyph, "", "found", True)
+    wanted = {*notes, current, *(line for line, mark in marks.items() if mark.urgent)} - {0}
+    rows, previous = [], 0
+    for number in _excerpt(lines, wanted or {len(lines)}):
+        if any(line.strip() for line in lines[previous : number - 1]):
+            rows.append(row(cell(), cell(text("⋮", theme.muted, 10), "right"), cell(colspan=2)))
+        previous, mark = number, marks.get(number)
+        tone = theme.flag(mark.role) if mark and mark.urgent else None
+        fill = tone.tint if tone else theme.active.tint if number == current else ""
+        ink = tone.ink if tone else theme.muted
+        pointer = text("▶", theme.active.ink, 10) if number == current else ""
+        remark = f" {mark.glyph} {mark.note}" if mark and mark.note else ""
+        for index, part in enumerate(_wrapped(lines[number - 1])):
+            is_first = not index
+            cells = [
+                cell(pointer * is_first, bgcolor=fill, width=14),
+                cell(code(str(number) * is_first, theme.muted, 11), "right", bgcolor=fill),
+                cell(code(part, theme.ink), bgcolor=fill, height=18),
+                cell(text(remark * is_first, ink, 11, bold=bool(tone)), "right", bgcolor=fill),
+            ]
+            rows.append(row(*cells))
+        for note in notes.get(number, ()):
+            glyph = text(mark.glyph if mark else "↳", ink, bold=True)
+            for index, part in enumerate(wrap(note, _WIDEST, max_lines=3)):
+                remark = cell(text(f"\u00a0\u00a0{part}", ink, bold=True), bgcolor=fill, colspan=2)
+                rows.append(row(cell(glyph * (not index), "right", bgcolor=fill, colspan=2), remark))
+    title = band(text(file_name(file), theme.ink, bold=True), fill=theme.node)
+    body = row(cell(table(rows, cellpadding=1), cellpadding=4))
+    return Card((title, body), theme.rule, theme.panel)
+
+
+def _excerpt(lines: list[str], wanted: Collection[int]) -> list[int]:
+    numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
+    if len(numbers) <= _MOST_LINES:
+        return numbers
+    nearest = sorted(numbers, key=lambda number: min(abs(number - line) for line in wanted))
+    return sorted(nearest[: max(len(wanted), _MOST_LINES * 2 // 3)])
+
+
+def _wrapped(line: str) -> list[str]:
+    """Indentation is made of no-break spaces, which an SVG keeps."""
+    indent = "\u00a0" * (1 + min(len(line) - len(line.lstrip(" ")), _WIDEST // 2))
+    parts = wrap(line.strip(" "), _WIDEST - len(indent), max_lines=4, placeholder=" …")
+    return [indent + "\u00a0" * 4 * bool(index) + part for index, part in enumerate(parts)]
+
+
+def _plain(prose: str) -> str:
+    return prose.replace("`", "")
+
+
+def reasons(finding: Finding) -> list[tuple[str, str]]:
+    """Why it happened and what to do, as far as the finding says."""
+    parts = [("Why", why) for why in finding.explanation[:1]]
+    parts += [("Fix", fix.summary) for fix in finding.fixes[:1]]
+    return [(title, _plain(prose)) for title, prose in parts]
+
+
+def advice(shot: Shot) -> Iterator[Card]:
+    rows, ink = [], shot.theme.ink
+    for title, prose in reasons(shot.finding) if shot.finding else ():
+        first, *rest = wrap(f"{title}: {prose}", _WIDEST, max_lines=6, placeholder=" …")
+        lead = text(f"{title}:", ink, 13, bold=True) + text(first[len(title) + 1 :], ink, 13)
+        rows += [row(cell(lead, height=20)), *(row(cell(text(line, ink, 13))) for line in rest)]
+    if rows:
+        yield Card(tuple(rows), padding=1)
+
+
+def unseen(theme: Theme, number: int, noun: str) -> Iterator[Card]:
+    if number > 0:
+        yield Card((band(text(f"and {words.count(number, noun)}", theme.muted, 11)),))
+
+
+def legend(theme: Theme, used: Collection[str]) -> Iterator[Card]:
+    """Explains only what the picture uses."""
+    muted, ink = theme.muted, theme.ink
+    entries = {
+        "leaf": ("leaf", theme.leaf.ink, theme.leaf.tint, "collects a gradient in .grad"),
+        "node": ("Node", ink, theme.node, "one step of backward"),
+        "group": ("⊞", ink, theme.node, "nodes folded into one box"),
+        "data": ("──▶", theme.line, "", "was used to compute"),
+        "gradient": ("◀━━", theme.active.ink, "", "a gradient has flowed back"),
+        "view": ("◁╌╌", theme.view, "", "from a view to its base"),
+        "version": ("v1", ink, "", "version: in-place writes so far"),
+        "saved": ("◆", muted, "", "kept for backward"),
+        "index": ("[0]", ink, theme.storage(1).tint, "the tensor's index for that cell"),
+        "pending": ("△", theme.pending.ink, theme.pending.tint, "written since it was saved"),
+        "found": ("▲", theme.paper, theme.found.ink, "written since saved, and needed"),
+    }
+    cells = [
+        cell(code(sign, color, 10, bold=True), "center", bgcolor=fill, width=34)
+        + cell(text(meaning, muted, 11))
+        for key, (sign, color, fill, meaning) in entries.items()
+        if key in used
+    ]
+    if cells:
+        rows = [row(*cells[start : start + 2]) for start in range(0, len(cells), 2)]
+        yield Card((row(cell(table(rows, cellspacing=3, cellpadding=1))),), theme.rule, padding=2)

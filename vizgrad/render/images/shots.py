@@ -1,0 +1,251 @@
+"""Chooses the moment to draw, and how much of its graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import cached_property
+from itertools import groupby
+from pathlib import PurePath
+
+from vizgrad.diagnose import DiagnosedTrace, Finding
+from vizgrad.render import words
+from vizgrad.render.folding import Folding, Group, Level
+from vizgrad.render.images.options import Options, RenderError
+from vizgrad.render.images.themes import THEMES, Theme
+from vizgrad.render.scene import Scene, focus_on_finding, focus_on_tensor, upstream
+from vizgrad.trace import State, Trace
+from vizgrad.trace import events as ev
+from vizgrad.trace.records import NodeState, SavedState
+
+MOST_UNFOLDED = 40  # nodes; a larger graph is folded by loop and module
+MOST_BOXES = 120  # past this, whatever lies between the interesting nodes is folded too
+_AT_ENDS, _AROUND = 8, 2  # boxes that stay in sight then: at each end, and around a kept node
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One step, as it is to be drawn."""
+
+    trace: Trace
+    scene: Scene
+    options: Options
+    finding: Finding | None = None  # the one that the picture is about
+    title: str = ""  # in place of the step's narration
+
+    @property
+    def state(self) -> State:
+        return self.scene.state
+
+    @property
+    def theme(self) -> Theme:
+        return THEMES[self.options.theme]
+
+    @property
+    def position(self) -> str:
+        count = self.trace.step_count
+        return f"step {self.state.now.index + 1:,} of {count:,}" if count else ""
+
+    @property
+    def caption(self) -> str:
+        header = self.state.header
+        parts = [file_name(header.script), words.engine_name(header), self.position]
+        parts.append("the trace was cut short" * self.trace.truncated)
+        parts.append(self.scene.omitted * (self.options.view == "graph"))
+        return " · ".join(filter(None, parts))
+
+    @cached_property
+    def spoiled(self) -> list[SavedState]:
+        """The flagged saves that are in focus: the finding's first, then the other red ones."""
+        flags, about = self.scene.flags, self.finding.saved_id if self.finding else 0
+        keys = sorted(flags, key=lambda key: (key != about, flags[key] != "found"))
+        saves = (self.state.saved[key] for key in keys)
+        return [saved for saved in saves if self.scene.key_of(saved.info.node) is not None]
+
+
+def file_name(file: str) -> str:
+    """A notebook's cells are kept in files whose names mean nothing."""
+    path = PurePath(file)
+    is_cell = path.parent.name.startswith("ipykernel_") or file.startswith("<ipython-input")
+    return "notebook cell" if is_cell else path.name
+
+
+class TightFolding(Folding):
+    """Also folds what no loop or module accounts for, such as a graph that was not recorded."""
+
+    def fold(
+        self, nodes: Sequence[NodeState], keep: Collection[NodeState]
+    ) -> list[NodeState | Group]:
+        items = super().fold(nodes, keep)
+        if len(items) <= MOST_BOXES:
+            return items
+        kept = {node.info.id for node in keep}
+        shown = {*range(_AT_ENDS), *range(len(items) - _AT_ENDS, len(items))}
+        for index, item in enumerate(items):
+            if isinstance(item, NodeState) and item.info.id in kept:
+                shown.update(range(index - _AROUND, index + _AROUND + 1))
+        folded: list[NodeState | Group] = []
+        for is_shown, pairs in groupby(enumerate(items), lambda pair: pair[0] in shown):
+            run = [item for _, item in pairs]
+            folded += run if is_shown or len(run) == 1 else [_merged(run)]
+        return folded
+
+
+def _merged(run: Sequence[NodeState | Group]) -> Group:
+    members = [n for item in run for n in (item.members if isinstance(item, Group) else [item])]
+    kinds = Counter(node.info.name.split("Backward")[0] for node in members if not node.info.leaf)
+    title = ", ".join(f"{count:,} × {name}" for name, count in kinds.most_common(3)) or "leaves"
+    return Group((Level(title + ", …" * (len(kinds) > 3)),), members)
+
+
+def folding_for(node_count: int, options: Options) -> Folding | None:
+    is_large = options.fold == "auto" and node_count > MOST_UNFOLDED
+    return TightFolding() if is_large or options.fold == "always" else None
+
+
+def nodes_named(state: State, name: str) -> set[int]:
+    """The history of the newest tensor of that name, which may itself be gone."""
+    for key in reversed(state.tensors):
+        if state.tensors[key].name == name:
+            return focus_on_tensor(state, key)
+    made = [key for key, node in state.nodes.items() if node.tensor_name == name]
+    return upstream(state, made[-1:])
+
+
+def unknown_name(name: str, names: Collection[str], where: str = "") -> RenderError:
+    close = get_close_matches(name, set(names)) or list(dict.fromkeys(filter(None, names)))
+    hint = f" Try {words.listing(close, 8).replace(' and ', ' or ')}." if close else ""
+    return RenderError(f"there is no tensor named {name!r}{where}.{hint}")
+
+
+def _byproducts(state: State) -> set[int]:
+    """To word its error, autograd rebuilds a saved view's grad_fn. No gradient flows there."""
+    made = (node for node in state.nodes.values() if node.made.step.kind == "node")
+    return {node.info.id for node in made if node.made.step.grad != "on" and not node.info.leaf}
+
+
+def _graph_sizes(trace: Trace) -> Iterator[tuple[int, int]]:
+    """After each step: how many nodes are alive, and how many of them backward can still run."""
+    alive: set[int] = set()
+    fresh: set[int] = set()
+    for step in range(trace.step_count):
+        for event in trace.events_of(step):
+            if type(event) is ev.NodeMade:
+                alive.add(event.id)
+                if not event.leaf:
+                    fresh.add(event.id)
+            elif type(event) is ev.NodeFinished and event.released:
+                fresh.discard(event.node)
+            elif type(event) is ev.Freed:
+                alive.difference_update(event.ids)
+                fresh.difference_update(event.ids)
+        yield len(alive), len(fresh)
+
+
+@dataclass
+class Camera:
+    """Takes shots of a trace that all have the same folding and focus."""
+
+    trace: DiagnosedTrace
+    options: Options
+    findings: list[Finding] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.findings = self.trace.findings
+        self._focus = "" if self.options.focus is None else str(self.options.focus)
+        self._finding = self._numbered_finding() if self._focus.isdecimal() else None
+        self._sizes = list(_graph_sizes(self.trace))
+        self.step = self._chosen_step()  # from 0
+        self._folding = folding_for(max(self._sizes, default=(0, 0))[0], self.options)
+
+    def _numbered_finding(self) -> Finding:
+        if not 1 <= int(self._focus) <= len(self.findings):
+            has = words.count(len(self.findings), "finding")
+            raise RenderError(f"there is no finding {self._focus}: the run has {has}")
+        return self.findings[int(self._focus) - 1]
+
+    def _chosen_step(self) -> int:
+        asked, last = self.options.step, self.trace.step_count - 1
+        if asked is not None and asked - 1 > last:
+            has = words.count(last + 1, "step")
+            raise RenderError(f"there is no step {asked}: the run has {has}")
+        if asked is not None:
+            step = asked - 1
+        elif self.findings:
+            step = min((self._finding or self.findings[0]).step, last)
+        else:
+            step = self._fullest_step()
+        if not self._focus or self._finding:
+            return step
+        state = self.trace.state_at(step)
+        if nodes_named(state, self._focus):
+            return step
+        if asked is not None:
+            names = [tensor.name for tensor in state.tensors.values()]
+            raise unknown_name(self._focus, names, f" at step {asked}")
+        return self._naming_step()
+
+    def _fullest_step(self) -> int:
+        """The first time that the graph is at its largest, just before backward starts on it."""
+        sizes = [fresh for _, fresh in self._sizes]
+        if not any(sizes):
+            return self.trace.step_count - 1
+        step = sizes.index(max(sizes))
+        while step + 1 < len(sizes) and sizes[step + 1] == sizes[step]:
+            if self.trace.moment(step + 1).step.kind not in ("op", "error"):
+                break
+            step += 1
+        return step
+
+    def _naming_step(self) -> int:
+        names = {
+            event.name: step
+            for step in range(self.trace.step_count)
+            for event in self.trace.events_of(step)
+            if type(event) is ev.Named
+        }
+        if self._focus not in names:
+            raise unknown_name(self._focus, names)
+        return names[self._focus]
+
+    def shot(self, step: int, *, moving: bool = False) -> Shot:
+        """A still is folded only if its own graph is large; a moving one, if the run's ever is."""
+        state = self.trace.state_at(step)
+        finding = self._finding_at(state)
+        focus: set[int] | None = None
+        if self._focus:
+            about = self._finding
+            focus = focus_on_finding(state, about) if about else nodes_named(state, self._focus)
+        keep = [finding.node_id] if finding else []
+        for saved in state.saved.values():
+            if finding and saved.info.id == finding.saved_id and saved.touches:
+                wrote = saved.touches[0].at.index
+                keep += [key for key, node in state.nodes.items() if node.made.index == wrote][-1:]
+        if byproducts := _byproducts(state):
+            focus = (focus or {*state.nodes, *state.tensors}) - byproducts
+        folding = self._folding if moving else folding_for(len(state.nodes.keys() & (focus or state.nodes)), self.options)
+        scene = Scene(state, self.findings, folding=folding, focus=focus, keep=keep)
+        scene.hidden -= len(byproducts)
+        return Shot(self.trace, scene, self.options, finding)
+
+    def _finding_at(self, state: State) -> Finding | None:
+        """The one that this step brings to light, or that ended the run here."""
+        step, is_last = state.now.index, state.now.index == self.trace.step_count - 1
+        for finding in [self._finding] if self._finding else self.findings:
+            was_cut = is_last and finding.step > step
+            if finding.step == step or was_cut or (state.error and finding is self.findings[0]):
+                return finding
+        return None
+
+    def steps_to_film(self, most: int, last: int) -> list[int]:
+        """All up to `last`, or else those nearest to the start, the end and the first findings."""
+        count = last + 1
+        anchors = {0, count - 1, self.step}
+        for finding in self.findings[:2]:
+            moments = (finding.saved, finding.write)
+            anchors |= {finding.step, *(moment.index for moment in moments if moment)}
+        nearby = {step for a in anchors for step in range(max(a - most, 0), min(a + most, count))}
+        nearest = sorted(nearby, key=lambda step: (min(abs(step - a) for a in anchors), step))
+        return sorted(nearest[:most]) or [-1]

@@ -1,0 +1,115 @@
+"""A figure as DOT, which any Graphviz lays out in one go."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import graphviz
+
+from vizgrad.render.images import panels
+from vizgrad.render.images.figure import Figure
+from vizgrad.render.images.markup import SANS, Card, Link, cell, row, stack, table
+from vizgrad.render.images.options import Options
+from vizgrad.render.images.themes import THEMES, Theme
+
+_RANKDIRS = {"down": "TB", "right": "LR", "up": "BT", "left": "RL"}
+_HUGE = 300  # vertices, past which the layout is hurried
+PAD = 18  # points around a picture
+
+
+def blank(theme: Theme, kind: Any = graphviz.Digraph) -> Any:
+    return kind(
+        graph_attr={"bgcolor": theme.paper, "fontname": SANS, "pad": str(PAD / 72)},
+        node_attr={"shape": "plain", "fontname": SANS, "label": ""},
+        edge_attr={"arrowsize": "0.8"},
+    )
+
+
+def spacing(options: Options, vertices: int) -> dict[str, str]:
+    settings = {"rankdir": _RANKDIRS[options.direction], "nodesep": "0.45", "ranksep": "0.36"}
+    if vertices > _HUGE:
+        settings |= {"splines": "line", "nslimit": "1", "mclimit": "0.1"}
+    return settings
+
+
+def link_style(kind: str, theme: Theme) -> dict[str, str]:
+    if kind == "data":
+        return {"color": theme.line, "penwidth": "1.3"}
+    if kind == "gradient":
+        return {"color": theme.active.ink, "penwidth": "2.2", "dir": "back"}
+    if kind == "view":
+        return {"color": theme.view, "style": "dashed", "dir": "back", "arrowtail": "empty"}
+    return {"color": theme.flag(kind).ink, "penwidth": "3", "dir": "back"}
+
+
+def pulls(graph: Any, links: Sequence[Link], names: Mapping[Hashable, str]) -> list[dict[str, str]]:
+    """How each link bears on the layout. A write goes beside the first node that it spoiled."""
+    placed: set[Hashable] = set()
+    settings: list[dict[str, str]] = []
+    for link in links:
+        if link.kind in ("data", "gradient"):
+            settings.append({"weight": "4"})
+        elif link.kind == "view" or link.head in placed:
+            settings.append({"constraint": "false"})
+        else:
+            placed.add(link.head)
+            graph.body.append(f"\t{{rank=same; {names[link.tail]}; {names[link.head]}}}\n")
+            settings.append({})
+    return settings
+
+
+def digraph_of(figure: Figure, options: Options, kind: Any = graphviz.Digraph) -> Any:
+    """Graphviz packs a graph's separate parts side by side: clusters first, then the rest."""
+    theme = THEMES[options.theme]
+    is_wide = bool(figure.vertices) and options.direction in ("right", "left")
+    graph = blank(theme, kind)
+    graph.graph_attr.update(
+        spacing(options, len(figure.vertices)),
+        label=f"<{figure.heading.label()}>",
+        labelloc="t",
+        labeljust="l",
+        pack="14",
+        packmode="array_il1" if is_wide else "array_it3",
+    )
+    side = [figure.source, [*figure.shared, *panels.legend(theme, figure.legend)]]
+    if any(side):
+        label = _side_by_side(side) if is_wide else stack([*side[0], *side[1]])
+        unseen = {"label": "", "peripheries": "0", "margin": "0"}
+        with graph.subgraph(name="cluster_side", graph_attr=unseen) as cluster:
+            cluster.node("side", f"<{label}>")
+    if figure.memory:
+        graph.node("memory", f"<{_side_by_side(columns_of(figure.memory))}>")
+    names = {vertex.key: f"n{number}" for number, vertex in enumerate(figure.vertices)}
+    for vertex in figure.vertices:
+        graph.node(names[vertex.key], f"<{vertex.card.label()}>")
+    for link, pull in zip(figure.links, pulls(graph, figure.links, names), strict=True):
+        graph.edge(names[link.tail], names[link.head], **link_style(link.kind, theme), **pull)
+    for first, second in pairwise(_one_of_each_part(figure)):  # so that it is packed as one
+        graph.edge(names[first], names[second], style="invis", constraint="false", weight="0")
+    return graph
+
+
+def columns_of(cards: Sequence[Card]) -> list[Sequence[Card]]:
+    middle = (len(cards) + 1) // 2
+    return [cards[:middle], cards[middle:]] if len(cards) > 4 else [cards]
+
+
+def _side_by_side(columns: Sequence[Sequence[Card]]) -> str:
+    """Graphviz stretches a short column to the height of the rest, unless it is an image."""
+    cells = [cell(stack(column), valign="top") for column in columns if column]
+    return table([row(cell(width=14).join(cells))])
+
+
+def _one_of_each_part(figure: Figure) -> Iterator[Hashable]:
+    neighbours: dict[Hashable, list[Hashable]] = {vertex.key: [] for vertex in figure.vertices}
+    for link in figure.links:
+        neighbours[link.tail].append(link.head)
+        neighbours[link.head].append(link.tail)
+    for vertex in figure.vertices:
+        if vertex.key in neighbours:
+            yield vertex.key
+            waiting = [vertex.key]
+            while waiting:
+                waiting += neighbours.pop(waiting.pop(), ())

@@ -1,0 +1,294 @@
+"""Storages as cards: each holds its version counters, which hold their tensors and saves."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from vizgrad.render import words
+from vizgrad.render.cells.memory import element_indices, storage_in_question
+from vizgrad.render.images.grids import Grid
+from vizgrad.render.images.markup import Card, band, cell, clip, code, row, table, text
+from vizgrad.render.images.shots import Shot
+from vizgrad.render.scene import describe_save
+from vizgrad.trace.records import SavedState, StorageState, TensorState
+from vizgrad.trace.values import MAX_ELEMENTS
+
+_MOST_TENSORS, _MOST_SAVES, _MOST_COUNTERS = 4, 2, 3
+_MARKS = {"changed": "✎", "invalidated": "✖", "uninitialised": "?"}
+
+
+class Paint(NamedTuple):
+    fill: str
+    content: str = ""
+
+
+class Tile(NamedTuple):
+    """One thing on a storage, and the cells that it covers."""
+
+    name: str
+    notes: list[str]
+    cells: Mapping[int, Paint]
+
+
+class Memory:
+    """Who holds each storage of a shot."""
+
+    def __init__(self, shot: Shot) -> None:
+        self.shot, self.state = shot, shot.state
+        self.tensors: dict[int, list[TensorState]] = defaultdict(list)
+        self.saves: dict[int, list[SavedState]] = defaultdict(list)
+        for tensor in self.state.tensors.values():
+            self.tensors[tensor.info.storage].append(tensor)
+        for saved in shot.spoiled:
+            self.saves[saved.info.storage].append(saved)
+        self.spoiled = [key for key in self.saves if key in self.state.storages]
+        for saved in self.state.saved.values():
+            if not saved.released and saved.info.id not in shot.scene.flags:
+                self.saves[saved.info.storage].append(saved)
+        self.owners = {t.grad: t for t in self.state.tensors.values() if t.grad}
+        self.legend: set[str] = set()
+
+    def name(self, tensor: TensorState) -> str:
+        owner = self.owners.get(tensor.info.id)
+        return f"{words.tensor_name(owner)}.grad" if owner else words.tensor_name(tensor)
+
+    def is_named(self, tensor: TensorState) -> bool:
+        return bool(tensor.name) or tensor.info.id in self.owners
+
+    def shared(self) -> list[int]:
+        """The storages that explain a graph: spoiled, complained about, or known by two names."""
+        tensors, finding = self.state.tensors, self.shot.finding
+        about = [tensors[key] for key in (finding.tensor_ids if finding else ()) if key in tensors]
+        about += [t for t in tensors.values() if t.name and t.name == self.shot.options.focus]
+        keys = [*self.spoiled, *(t.info.storage for t in about if self.tensors[t.info.storage][1:])]
+        if self.shot.options.focus is None:
+            for key, storage in self.state.storages.items():
+                names = {self.name(t) for t in self.tensors[key] if self.is_named(t)}
+                if len(names) > 1 or any(mark.mark != "changed" for mark in storage.marks):
+                    keys.append(key)
+        return list(dict.fromkeys(keys))
+
+    def ranked(self) -> list[int]:
+        """Every storage in focus, the most telling first."""
+        shot, state = self.shot, self.state
+        if shot.options.focus is not None:
+            named = [t.info.storage for t in state.tensors.values() if t.name == shot.options.focus]
+            if keys := named or self.shared():
+                return list(dict.fromkeys(keys))
+        events = shot.trace.events_of(state.now.index) if shot.trace.step_count else []
+        keys = [*self.shared(), storage_in_question(state, events, shot.scene.flags)]
+        newest = list(reversed(state.storages))
+        keys += [key for key in newest if any(map(self.is_named, self.tensors[key]))]
+        return [key for key in dict.fromkeys([*keys, *newest]) if key]
+
+    def card(self, key: int, *, detailed: bool) -> Card:
+        return _StorageCard(self, self.state.storages[key], detailed).card()
+
+
+class _StorageCard:
+    """With `detailed`, cells are large enough to hold values and indices."""
+
+    def __init__(self, memory: Memory, storage: StorageState, detailed: bool) -> None:
+        self.memory, self.storage, self.detailed = memory, storage, detailed
+        self.shot, self.state, self.theme = memory.shot, memory.state, memory.shot.theme
+        self.tone = self.theme.storage(storage.number)
+        self.tensors, self.saves = memory.tensors[storage.id], memory.saves[storage.id]
+        holders = [*(t.info for t in self.tensors), *(s.info for s in self.saves)]
+        first = holders[0] if holders else None
+        self.grid = Grid.fitting(storage.size, first, *((10, 12) if detailed else (4, 12)))
+        if detailed and not self.grid.is_exact:
+            self.grid = Grid.fitting(storage.size, first, 8, 16)
+        self.has_text = detailed and self.grid.is_exact
+
+    def card(self) -> Card:
+        theme, storage = self.theme, self.storage
+        facts = [f"{storage.size:,} × {storage.dtype}", "shared with NumPy" * storage.numpy]
+        if storage.device != "cpu":
+            facts.append(words.device_name(storage.device, self.state.header))
+        if self.detailed and not self.grid.is_exact:
+            facts.append("a cell is a block of elements")
+        title = text(f"■ storage {storage.number}", self.tone.ink, 13, bold=True)
+        rows = [band(title, text(" · ".join(filter(None, facts)), theme.muted, 11), theme.panel)]
+        sections = [("", [*self.values(), *self.marks()]), *self.counters()]
+        is_flat = self.grid.rows == 1 or not self.has_text
+        body = self.stacked(sections) if is_flat else self.side_by_side(sections)
+        if body:
+            rows.append(row(cell(table(body, cellpadding=2), cellpadding=4)))
+        return Card(tuple(rows), self.tone.ink, theme.paper)
+
+    def stacked(self, sections: Sequence[tuple[str, list[Tile]]]) -> list[str]:
+        rows = []
+        for heading, tiles in sections:
+            if heading:
+                rows.append(row(cell(heading, colspan=3)))
+            for tile in tiles:
+                notes = '<br align="left"/>'.join([*tile.notes, ""]) if tile.notes else ""
+                rows.append(row(cell(tile.name), cell(self.draw(tile)), cell(notes)))
+        return rows
+
+    def side_by_side(self, sections: Sequence[tuple[str, list[Tile]]]) -> list[str]:
+        across = max(1, min(3, 13 // self.grid.columns))
+        rows = []
+        for heading, tiles in sections:
+            if heading:
+                rows.append(row(cell(heading, colspan=across)))
+            for start in range(0, len(tiles), across):
+                some = tiles[start : start + across]
+                rows.append(row(*(cell(tile.name) for tile in some)))
+                rows.append(row(*(cell(self.draw(tile)) for tile in some)))
+                notes = ('<br align="left"/>'.join([*t.notes, ""]) if t.notes else "" for t in some)
+                rows.append(row(*(cell(note, valign="top") for note in notes)))
+        return rows
+
+    def draw(self, tile: Tile) -> str:
+        grid, theme = self.grid, self.theme
+        width = 54 if self.has_text else min(24, 156 // grid.columns)
+        height = 22 if self.has_text else 13 if self.detailed or grid.rows == 1 else 7
+        count = min(grid.size, grid.rows * grid.columns)
+        paints = [tile.cells.get(index, Paint(theme.paper)) for index in range(count)]
+        cells = [
+            cell(content, "center", bgcolor=fill, width=width, height=height, fixedsize="true")
+            for fill, content in paints
+        ]
+        lines = [row(*cells[n : n + grid.columns]) for n in range(0, count, grid.columns)]
+        size = {"width": grid.columns * width, "height": len(lines) * height, "fixedsize": "true"}
+        return table(lines, cellborder=1, color=theme.rule, align="left", **size) if lines else ""
+
+    def numbers(self, key: int) -> list[str] | None:
+        array = self.shot.trace.array(key, self.storage.dtype) if self.has_text else None
+        if array is None or array.size != self.storage.size:
+            return None
+        return [words.number_text(value) for value in array.tolist()]
+
+    def values(self) -> Iterator[Tile]:
+        """What the storage holds now, and which elements the telling write reached."""
+        theme, now = self.theme, self.state.now.index
+        flags = self.shot.scene.flags
+        spoiled = [saved for saved in self.saves[:1] if saved.info.id in flags]
+        writes = [t.write for saved in spoiled for t in saved.touches[:1] if t.write]
+        writes = writes or [write for write in self.storage.writes if write.at.index == now][-1:]
+        tone = theme.flag(flags[spoiled[0].info.id]) if spoiled else theme.active
+        written = self.grid.covered(writes[0].info) if writes else frozenset()
+        where = [text(words.where(w.at, self.state.header), tone.ink, 11, bold=True) for w in writes]
+        numbers = self.numbers(self.storage.values)
+        if numbers is not None:
+            cells = {n: Paint(theme.paper, code(v, theme.ink, 11)) for n, v in enumerate(numbers)}
+            for index in written:
+                cells[index] = Paint(tone.ink, code(numbers[index], theme.paper, 11, bold=True))
+            notes = [text("✎ written by ", tone.ink, 11, bold=True) + line for line in where]
+            yield Tile(text("values now", theme.ink), notes, cells)
+        elif writes:
+            cells = dict.fromkeys(written, Paint(tone.ink))
+            yield Tile(text("✎ written", tone.ink, bold=True), where, cells)
+        elif self.has_text and self.storage.size <= MAX_ELEMENTS:
+            yield Tile(text("values", theme.muted), [text("not recorded", theme.muted, 11)], {})
+
+    def marks(self) -> Iterator[Tile]:
+        """The regions that Kaldi's checkers track."""
+        for mark, glyph in _MARKS.items():
+            tone = self.theme.active if mark == "changed" else self.theme.pending
+            ticks: dict[int, int] = {}
+            for event in self.storage.marks:
+                if event.mark == mark:
+                    covered = self.grid.covered(event)
+                    ticks = {index: tick for index, tick in ticks.items() if index not in covered}
+                    ticks |= {} if event.cleared else dict.fromkeys(covered, event.tick)
+            if ticks:
+                cells = {
+                    index: Paint(tone.tint, text(f"tick {tick}" if tick else glyph, tone.ink, 10))
+                    if self.has_text
+                    else Paint(tone.ink)
+                    for index, tick in ticks.items()
+                }
+                latest = max(ticks.values())
+                notes = [text(f"last at tick {latest}", self.theme.muted, 11)] if latest else []
+                yield Tile(text(f"{glyph} {mark}", tone.ink), notes, cells)
+
+    def counters(self) -> Iterator[tuple[str, list[Tile]]]:
+        flags = self.shot.scene.flags
+        saves = [s for s in self.saves if self.detailed or s.info.id in flags]
+        keys = dict.fromkeys(holder.info.counter for holder in (*self.tensors, *saves))
+        for key in list(keys)[:_MOST_COUNTERS]:
+            tensors = [tensor for tensor in self.tensors if tensor.info.counter == key]
+            kept = [saved for saved in saves if saved.info.counter == key]
+            shown = self.telling(tensors)
+            tiles = [*map(self.tensor, shown), *map(self.save, kept[:_MOST_SAVES])]
+            more = {"more tensor": len(tensors) - len(shown), "more save": len(kept) - _MOST_SAVES}
+            unseen = [words.count(number, noun) for noun, number in more.items() if number > 0]
+            yield self.counter(key, " and ".join(unseen)), tiles
+        if len(keys) > _MOST_COUNTERS:
+            rest = words.count(len(keys) - _MOST_COUNTERS, "more counter")
+            yield text(f"and {rest}", self.theme.muted, 11), []
+
+    def telling(self, tensors: list[TensorState]) -> list[TensorState]:
+        """The base, what the finding is about, and then the newest that have names."""
+        finding = self.shot.finding
+        about = {*(finding.tensor_ids if finding else ()), *(t.info.id for t in tensors[:1])}
+        ranks = {t.info.id: (t.info.id in about, self.memory.is_named(t)) for t in tensors}
+        chosen = sorted(ranks, key=lambda key: (ranks[key], key))[-_MOST_TENSORS:]
+        return [tensor for tensor in tensors if tensor.info.id in chosen]
+
+    def counter(self, key: int, unseen: str) -> str:
+        theme, counter = self.theme, self.state.counters.get(key)
+        rest = f"({unseen} not shown)" if unseen else ""
+        if counter is None:
+            absent = "" if self.state.header.engine == "kaldi" else "no version counter"
+            return text(f"{absent} {rest}".strip(), theme.muted, 11)
+        heading = text(f"counter {counter.number} is at version {counter.version}", theme.ink, 11, bold=True)
+        if counter.bumps:
+            rest = f"since {words.where(counter.bumps[-1].at, self.state.header)} {rest}"
+        return heading + text(rest and f"  {rest.strip()}", theme.muted, 11)
+
+    def tensor(self, tensor: TensorState) -> Tile:
+        theme, info = self.theme, tensor.info
+        cells = dict.fromkeys(self.grid.covered(info), Paint(self.tone.tint))
+        if self.has_text and cells and all(info.strides) and len(info.shape) <= 3:
+            self.memory.legend.add("index")
+            for position, index in enumerate(element_indices(info)):
+                label = clip(_index_text(position, info.shape), 7)
+                cells[index] = Paint(self.tone.tint, code(label, theme.ink, 10))
+        is_base = any(other.info.base == info.id for other in self.tensors)
+        relation = "base" if is_base else words.relation(self.state, tensor)
+        notes = [clip(" · ".join(filter(None, [words.shape_text(info.shape), relation])), 44)]
+        if self.detailed and len(self.tensors) > 1:
+            notes.append(f"strides {list(info.strides)} · offset {info.offset}")
+        name = code(clip(self.memory.name(tensor), 32), theme.ink, bold=True)
+        return Tile(name, [text(note, theme.muted, 11) for note in notes], cells)
+
+    def save(self, saved: SavedState) -> Tile:
+        theme, flag = self.theme, self.shot.scene.flags.get(saved.info.id, "")
+        node = clip(self.state.nodes[saved.info.node].info.name, 32)
+        then, _, now = describe_save(self.state, saved, flag).versions.partition("≠")
+        covered = self.grid.covered(saved.info)
+        if not flag:
+            note = text(f"by {node}" + (then and f" at {then}"), theme.muted, 11)
+            return Tile(text("◆ saved", theme.muted), [note], dict.fromkeys(covered, Paint(theme.rule)))
+        tone = theme.flag(flag)
+        self.memory.legend.add(flag)
+        writes = [self.grid.covered(touch.write.info) for touch in saved.touches if touch.write]
+        hit = covered & frozenset().union(*writes)
+        cells = {index: Paint(tone.ink if index in hit else self.tone.tint) for index in covered}
+        if numbers := self.numbers_when_saved(saved):
+            for index in covered:
+                ink = tone.ink if index in hit else theme.ink
+                fill = tone.tint if index in hit else theme.paper
+                cells[index] = Paint(fill, code(numbers[index], ink, 11, bold=index in hit))
+        stale = f"{'▲' if flag == 'found' else '△'} STALE" + (now and f": saved at {then}, now {now}")
+        notes = [text(stale, tone.ink, 11, bold=True), text(f"for {node}", theme.muted, 11)]
+        return Tile(text("◆ as saved" if numbers else "◆ saved", tone.ink, bold=True), notes, cells)
+
+    def numbers_when_saved(self, saved: SavedState) -> list[str] | None:
+        if not self.has_text or not saved.touches or saved.touches[0].at.index <= saved.at.index:
+            return None
+        storage = self.shot.trace.state_at(saved.at.index).storages.get(self.storage.id)
+        return self.numbers(storage.values) if storage else None
+
+
+def _index_text(position: int, shape: Sequence[int]) -> str:
+    index = []
+    for size in reversed(shape):
+        position, last = divmod(position, size)
+        index.append(str(last))
+    return f"[{','.join(reversed(index))}]" if shape else "scalar"
