@@ -1,0 +1,159 @@
+"""What each PyTorch function is to the recorder, and which tensors a call will write to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, Literal
+
+import torch
+
+from vizgrad.capture.pytorch import private
+from vizgrad.capture.usercode import is_user_code
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+# A "query" is passed straight on. To "ask" is the same, but may warn.
+Role = Literal["query", "ask", "compute", "change", "share"]
+
+_QUERIES = {
+    *("size", "dim", "ndimension", "numel", "stride", "storage_offset", "element_size"),
+    *("is_contiguous", "is_floating_point", "is_complex", "data_ptr", "untyped_storage"),
+    *("_set_grad_enabled", "_is_view", "__hash__", "__len__"),
+}
+_ALIASES = {"data", "T", "H", "mT", "mH", "real", "imag"}
+# They change a tensor, but not its values.
+_CHANGES = {"requires_grad_", "detach_", "retain_grad", "share_memory_", "rename_", "_coalesced_"}
+_SHARES = {"numpy", "__array__", "__dlpack__"}
+_BORROWS = {"from_numpy", "as_tensor", "asarray", "frombuffer"}
+_AUGMENTED = {
+    f"__i{name}__": f"{name}_"
+    for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow")
+} | {f"__i{name}__": f"bitwise_{name}_" for name in ("and", "or", "xor", "lshift", "rshift")}
+_RENAMED = {
+    "__getitem__": "getitem",
+    "__setitem__": "setitem",
+    "__rdiv__": "div",
+    "__array__": "numpy",
+    "_make_subclass": "make_subclass",
+    **_AUGMENTED,
+}
+# They may move the tensor to other elements, or to another storage.
+REARRANGING = {"set_data", "set_", "resize_", "resize_as_", "as_strided_", "t_", "transpose_"}
+REARRANGING |= {"squeeze_", "unsqueeze_", "swapaxes_", "swapdims_"}
+_PLUMBING = {"__call__", "_wrapped_call_impl", "_call_impl", "handle_torch_function"}
+
+Parameter = tuple[int, str]  # position and keyword
+
+
+@dataclass(frozen=True, slots=True)
+class Writes:
+    op: str
+    targets: tuple[Parameter, ...]
+    when: Parameter | None = None  # an argument that must be given, and not be False
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    op: str
+    role: Role = "compute"
+    writes: Writes | None = None
+    borrows: bool = False  # its result may lie in the memory of something that is no tensor
+
+
+_FIRST = ((0, "tensor"),)  # `nn.init` passes it by that keyword
+_MEAN_AND_VARIANCE = ((3, "running_mean"), (4, "running_var"))
+_FUNCTIONAL_STATISTICS = ((1, "running_mean"), (2, "running_var"))
+_NEVER = 99  # as a position: the argument comes by keyword
+_functional = torch.nn.functional
+_HIDDEN_WRITES: dict[Callable[..., Any], Writes] = {
+    _functional.batch_norm: Writes("batch_norm", _FUNCTIONAL_STATISTICS, (5, "training")),
+    _functional.instance_norm: Writes(
+        "instance_norm", _FUNCTIONAL_STATISTICS, (5, "use_input_stats")
+    ),
+    torch.batch_norm: Writes("batch_norm", _MEAN_AND_VARIANCE, (5, "training")),
+    torch.native_batch_norm: Writes("batch_norm", _MEAN_AND_VARIANCE, (5, "training")),
+    torch.instance_norm: Writes("instance_norm", _MEAN_AND_VARIANCE, (5, "use_input_stats")),
+    _functional.embedding: Writes("embedding_renorm_", ((1, "weight"),), (3, "max_norm")),
+    _functional.embedding_bag: Writes("embedding_renorm_", ((1, "weight"),), (3, "max_norm")),
+    torch.Tensor.module_load: Writes("copy_", _FIRST),
+}
+# The collectives of `torch.distributed` that fill their first argument.
+_COLLECTIVES = {"all_reduce", "broadcast", "reduce", "recv", "irecv", "scatter", "reduce_scatter"}
+
+
+def classify(function: Any) -> Kind:
+    name: str = getattr(function, "__name__", type(function).__name__)
+    if name in ("__get__", "__set__", "__delete__"):
+        return _attribute(name, getattr(function.__self__, "__name__", ""))
+    name = name.partition(".")[0]  # "add_.Tensor"
+    op = _RENAMED.get(name) or (name.strip("_") if name.endswith("__") else name)
+    if name in _QUERIES:
+        return Kind(op, "query")
+    if name in _CHANGES:
+        return Kind(op, "change")
+    if name in _SHARES:
+        return Kind(op, "share")
+    writes = _HIDDEN_WRITES.get(function)
+    if declared := private.written_arguments(function):
+        writes = Writes(op, tuple(declared))
+    elif op.endswith("_") or op == "setitem" or (name in _COLLECTIVES and "distributed" in (function.__module__ or "")):
+        writes = Writes(op, _FIRST)
+    return Kind(op, writes=writes, borrows=name in _BORROWS)
+
+
+def _attribute(access: str, name: str) -> Kind:
+    if access == "__get__":
+        return Kind(name, "compute" if name in _ALIASES else "ask" if name == "grad" else "query")
+    if name in ("data", "real", "imag"):
+        return Kind(f"set_{name}", writes=Writes(f"set_{name}", _FIRST))
+    changes = {"grad": "set_grad", "requires_grad": "requires_grad_"}
+    return Kind(changes[name], "change") if name in changes else Kind(name, "query")
+
+
+def written(kind: Kind, args: Args, kwargs: Kwargs) -> tuple[str, list[torch.Tensor]]:
+    """The name of a call's write, and the tensors that it goes to."""
+
+    def given(parameter: Parameter) -> Any:
+        position, keyword = parameter
+        return args[position] if position < len(args) else kwargs.get(keyword)
+
+    if kwargs.get("out") is not None:
+        return kind.op, tensors_in([kwargs["out"]])
+    if kwargs.get("inplace"):
+        return f"{kind.op}_", tensors_in(args[:1])
+    writes = kind.writes
+    if writes is None:
+        return "", []
+    if writes.when is not None and (given(writes.when) is None or given(writes.when) is False):
+        return "", []
+    if writes.targets is _FIRST and not args:  # such as `torch.relu_(input=x)`
+        return writes.op, tensors_in(kwargs.values())[:1]
+    return writes.op, tensors_in(map(given, writes.targets))
+
+
+def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, (list, tuple)) and not (len(value) > 64 and _is_data(value)):
+            found += tensors_in(value)
+    return found
+
+
+def _is_data(values: list[Any] | tuple[Any, ...]) -> bool:
+    """A long list of numbers is not worth searching."""
+    return isinstance(values[0], (int, float, list))
+
+
+def entry_point(frame: FrameType | None, op: str) -> str:
+    """The library function that the user called, such as "SGD.step", or else the operation."""
+    name = ""
+    while frame is not None and not is_user_code(code := frame.f_code):
+        is_ours = frame.f_globals.get("__name__", "").startswith("vizgrad.")
+        if not (is_ours or code.co_name in _PLUMBING or "<" in code.co_qualname):
+            name = code.co_qualname
+        frame = frame.f_back
+    return op if not name or name.startswith("Tensor.") else name

@@ -1,0 +1,290 @@
+"""Describes the graph behind real tensors: its nodes, and what each of them saved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from vizgrad.capture.identity import Known, next_serial
+from vizgrad.capture.journal import Journal
+from vizgrad.capture.pytorch import memory, private
+from vizgrad.capture.pytorch.private import Node
+from vizgrad.capture.pytorch.tensors import OUT_OF_DATE, Tensors, geometry
+from vizgrad.capture.saves import Change, Fingerprint, Slot
+from vizgrad.trace import events as ev
+
+Save = tuple[str, torch.Tensor, bool]  # name, tensor, and whether backward checks its version
+_STATISTICS = ("running_mean", "running_var")
+
+
+class NodeRecord:
+    """Stands for a node, which cannot be weakly referenced. The node owns it."""
+
+    __slots__ = ("__weakref__", "checkpoint", "edges", "hidden", "id", "leaf")
+
+    def __init__(self, journal: Journal) -> None:
+        self.id = journal.ids.of(self).id
+        self.edges: tuple[int, ...] = ()
+        self.leaf: Known | None = None
+        self.checkpoint: object = None
+        self.hidden: list[torch.Tensor] = []  # aliases that stand for saves we cannot reach
+
+
+class RealSlot(Slot):
+    __slots__ = ("explained", "gpu_values", "tensor")
+    tensor: Known
+    gpu_values: bool
+    explained: int  # the version that the writes we saw account for
+
+    def values(self) -> NDArray[Any] | None:
+        tensor = self.tensor()
+        return None if tensor is None else memory.elements(tensor, self.gpu_values)
+
+    def version(self) -> int:
+        tensor = self.tensor()
+        with private.no_torch_function():
+            return self.explained if tensor is None else private.version(tensor)
+
+    def remember(self) -> None:
+        if self.version() == self.explained:  # or else the values to remember are gone
+            super().remember()
+
+    def change(self) -> Change:
+        if self.before is None and self.version() != self.explained:
+            return None, None
+        return super().change()
+
+
+class Graph:
+    """`record_of` finds a node's record, and `adopt` gives a node a new one to own."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        record_of: Callable[[Node], NodeRecord | None],
+        adopt: Callable[[Node, NodeRecord], None],
+    ) -> None:
+        self._journal = journal
+        self._emit = journal.emit
+        self.tensors = Tensors(journal)
+        self.record_of = record_of
+        self._adopt = adopt
+        self.first_new = private.next_sequence_number()  # older nodes may be stale already
+        self.copy_slices: tuple[str, list[Save]] = ("", [])  # inside the next such node
+        self.unsaved: list[tuple[Node, NodeRecord]] = []  # their saves are still to be told
+        self.collectors: list[list[tuple[NodeRecord, Slot]]] = []  # the last gets each new save
+
+    def known(self, tensor: torch.Tensor) -> Known:
+        """Describes a tensor only if the trace has not met it."""
+        known = self._journal.ids.of(tensor)
+        if known.told is None:
+            if _came_from_numpy(tensor):
+                self.tensors.share_with_numpy(tensor)
+            self.tensor(tensor, "", (), is_current=private.version(tensor) == 0)
+            if private.base_of(tensor) is None and tensor.is_leaf:
+                self.grad(tensor, only_if_set=True)
+        return known
+
+    def tensor(
+        self, tensor: torch.Tensor, op: str, inputs: tuple[int, ...], *, is_current: bool = False
+    ) -> Known:
+        """Sends its description and any new nodes. Their saves follow, with `saves`.
+
+        Reading an outdated view's `grad_fn` would rebuild it, so it is read only if `is_current`.
+        """
+        known, base = self._journal.ids.of(tensor), private.base_of(tensor)
+        base_id = 0 if base is None else self.known(base).id
+        if base is None or is_current:
+            node, version = self._node_of(tensor), private.version(tensor)
+        elif known.told is None:
+            node, version = 0, OUT_OF_DATE
+        else:
+            node, version = known.told.node, known.told.node_version
+        self.tensors.tell(tensor, known, op, inputs, base_id, node, version)
+        return known
+
+    def grad(self, tensor: torch.Tensor, *, only_if_set: bool = False) -> None:
+        known, grad = self.known(tensor), tensor.grad
+        if grad is not None:
+            known_grad = self.known(grad)
+            self._emit(ev.GradSet(known.id, known_grad.id))
+            if known.name and not known_grad.name:
+                self._journal.names.give(known_grad, f"{known.name}.grad")
+        elif not only_if_set:
+            self._emit(ev.GradSet(known.id, 0))
+
+    def _node_of(self, tensor: torch.Tensor) -> int:
+        node = node_behind(tensor)
+        if node is None:
+            return 0
+        if self.tensors.is_retelling:  # the node may be a later call's
+            record = self.record_of(node)
+            return 0 if record is None else record.id
+        return self.node(node).id
+
+    def node(self, root: Node) -> NodeRecord:
+        """Describes what is new in a graph, next nodes first, and without recursion."""
+        record_of = self.record_of
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            if record_of(node) is not None:
+                stack.pop()
+                continue
+            edges = node.next_functions
+            new = [each for each, _ in edges if each is not None and record_of(each) is None]
+            if new:
+                stack += reversed(new)
+            else:
+                self._new_node(node, edges)
+        record = record_of(root)
+        assert record is not None
+        return record
+
+    def _new_node(self, node: Node, following: Sequence[tuple[Node, int]]) -> None:
+        name = type(node).__name__
+        if name == "CppFunction":
+            name = node.name().rpartition("::")[2].rstrip(">")
+        leaf = self.known(node.variable) if name == "AccumulateGrad" else None
+        record = NodeRecord(self._journal)
+        record.leaf = leaf
+        records = [(each and self.record_of(each), number) for each, number in following]
+        edges = tuple((each.id, number) if each else (0, 0) for each, number in records)
+        record.edges = tuple(edge for edge, _ in edges)
+        inner = self.copy_slices[0] if name == "CopySlices" and self._is_new(node) else ""
+        made = ev.NodeMade(record.id, name, edges, leaf.id if leaf else 0, inner)
+        self._journal.ids.of(record).told = made
+        self._emit(made)
+        self._adopt(node, record)
+        if leaf is None:
+            self.unsaved.append((node, record))
+
+    def _is_new(self, node: Node) -> bool:
+        return bool(private.sequence_number(node) >= self.first_new)
+
+    def saves(
+        self,
+        outputs: Sequence[torch.Tensor] = (),
+        overwritten: dict[int, tuple[int, Fingerprint | None]] | None = None,
+    ) -> None:
+        """`overwritten` has the version and values of inputs that the call saved, then wrote."""
+        while self.unsaved:
+            nodes, self.unsaved = self.unsaved, []
+            for node, record in nodes:
+                is_new = self._is_new(node)
+                for name, tensor, checked in self._saves_of(node, record, is_new):
+                    version, before = private.version(tensor), None
+                    if checked and version and not is_new:
+                        version = private.version_when_saved(node, name, version)
+                    elif overwritten and not name.startswith("result"):
+                        version, before = overwritten.get(id(tensor), (version, None))
+                    slot = self.watch(record.id, name, tensor, checked, outputs, version)
+                    slot.is_used = name not in _STATISTICS or not private.is_training(node)
+                    if self.collectors:
+                        self.collectors[-1].append((record, slot))
+                    if is_new:
+                        slot.before, slot.explained = before or slot.before, slot.version()
+        self.copy_slices = ("", [])
+
+    def _saves_of(self, node: Node, record: NodeRecord, is_new: bool) -> Iterator[Save]:
+        if type(node).__name__ == "CopySlices" and is_new:
+            record.hidden = [each for name, each, _ in self.copy_slices[1] if name == "result"]
+            yield from self.copy_slices[1]
+        yield from private.saved_tensors(node)
+        if isinstance(node, torch.autograd.function.BackwardCFunction) and not record.checkpoint:
+            yield from kept_on(node)
+
+    def watch(
+        self,
+        node: int,
+        name: str,
+        tensor: torch.Tensor,
+        checked: bool,
+        outputs: Sequence[torch.Tensor] = (),
+        version: int | None = None,
+    ) -> RealSlot:
+        journal, tensors = self._journal, self.tensors
+        storage, size = tensors.storage(tensor)
+        window = geometry(tensor)
+        known = source = journal.ids.of(tensor)
+        is_output = any(tensor is output for output in outputs)
+        if known.told is None:
+            twin = self._twin(storage.id, window, outputs)
+            base = private.base_of(tensor)
+            if twin is not None:  # a saved output is kept as an alias, which the user never sees
+                source, is_output = journal.ids.of(twin), True
+                tensors.share_counter(tensor, twin)
+            elif base is not None and not name.startswith("result"):
+                self._inner_view(tensor, base)
+            elif tensor.requires_grad or name.startswith("ctx."):
+                self.known(tensor)
+        source_id = 0 if source.told is None else source.id
+        tensors.update_version(tensor, source_id)
+        counter = tensors.counter(tensor)
+        info = ev.Saved(
+            next_serial(),
+            node,
+            name,
+            source_id,
+            storage.id,
+            size,
+            memory.dtype_name(tensor),
+            *window,
+            counter.id,
+            private.version(tensor) if version is None else version,
+            checked and (is_output or name.startswith("result")),
+            checked,
+            str(tensor.device),
+            0 if source_id else tensors.snapshot(tensor),
+        )
+        slot = RealSlot(info)
+        slot.tensor, slot.gpu_values, slot.explained = known, journal.gpu_values, info.version
+        journal.saves.add(slot)
+        if storage.numpy:
+            journal.numpy_writes.watch_slot(slot)
+        return slot
+
+    def _twin(
+        self, storage: int, window: object, outputs: Iterable[torch.Tensor]
+    ) -> torch.Tensor | None:
+        for output in outputs:
+            if self.tensors.storage(output)[0].id == storage and geometry(output) == window:
+                return output
+        return None
+
+    def _inner_view(self, view: torch.Tensor, base: torch.Tensor) -> None:
+        """A view that an operation took for itself, as `linear` does of its weight.
+
+        If it is stale, `version_when_saved` has had its node rebuilt already.
+        """
+        is_transpose = view.dim() == 2 and geometry(view)[1] == geometry(base)[1][::-1]
+        inputs = (self.known(base).id,)
+        self.tensor(view, "t" if is_transpose else "view", inputs, is_current=True)
+
+
+def node_behind(tensor: torch.Tensor) -> Node | None:
+    try:
+        return tensor.grad_fn
+    except RuntimeError:  # a view that may not be used any more
+        return None
+
+
+def kept_on(ctx: Node) -> Iterator[Save]:
+    """The tensors that a custom Function left on `ctx`, where no version is checked."""
+    for attribute, value in vars(ctx).items():
+        if isinstance(value, torch.Tensor):
+            yield f"ctx.{attribute}", value, False
+        elif type(value) in (list, tuple, dict):
+            for key, item in value.items() if type(value) is dict else enumerate(value):
+                if isinstance(item, torch.Tensor):
+                    yield f"ctx.{attribute}[{key!r}]", item, False
+
+
+def _came_from_numpy(tensor: torch.Tensor) -> bool:
+    """Borrowed memory cannot be resized. That is also true of loaded weights, and of batches
+    from other processes, which are large and which NumPy does not hold."""
+    storage = memory.storage_of(tensor) if tensor.is_cpu and not tensor.requires_grad else None
+    return storage is not None and not storage.resizable() and not storage.is_shared()

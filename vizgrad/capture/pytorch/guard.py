@@ -1,0 +1,31 @@
+"""Runs the recorder's own work so that the program cannot tell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
+
+from vizgrad.capture.journal import Journal
+from vizgrad.capture.pytorch.private import no_torch_function
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
+
+
+class Guard:
+    """Tensor subclasses and other modes see none of the work, and its errors go no further."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._lock = journal.lock
+        self.is_active = False
+        self.failure: Exception | None = None
+
+    def run(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result | None:
+        if not self.is_active:
+            return None
+        with self._lock, no_torch_function():
+            try:
+                return work(*arguments)
+            except Exception as error:
+                self.is_active, self.failure = False, error
+                return None

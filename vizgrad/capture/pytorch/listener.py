@@ -1,0 +1,189 @@
+"""Decides, for each call that PyTorch hands over, what to tell and when."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from vizgrad.capture.identity import next_serial
+from vizgrad.capture.journal import Journal
+from vizgrad.capture.pytorch import private
+from vizgrad.capture.pytorch.backlog import Backlog
+from vizgrad.capture.pytorch.backward import Backwards
+from vizgrad.capture.pytorch.calls import REARRANGING, Args, Kind, Kwargs, tensors_in, written
+from vizgrad.capture.pytorch.checkpoints import Checkpoints, Reentrant
+from vizgrad.capture.pytorch.generators import Generators
+from vizgrad.capture.pytorch.graph import Graph, NodeRecord, kept_on, node_behind
+from vizgrad.capture.pytorch.guard import Guard
+from vizgrad.capture.pytorch.private import Node
+from vizgrad.capture.pytorch.teller import Teller, Tensors, Write
+from vizgrad.capture.usercode import user_entries
+
+# A write that is being told, or the name and targets of one that will only be noted.
+Pending = Write | tuple[str, list[torch.Tensor]] | None
+
+
+class Listener:
+    """Its methods run under the guard."""
+
+    def __init__(self, journal: Journal, guard: Guard) -> None:
+        self._journal = journal
+        self._key = f"vizgrad {next_serial()}"
+        self._graph = graph = Graph(journal, self._record_of, self._adopt)
+        self.teller = teller = Teller(journal, graph)
+        self.backlog = backlog = Backlog(journal, graph, teller)
+        self.backwards = backwards = Backwards(journal, graph, teller, backlog, guard)
+        self.checkpoints = Checkpoints(journal, graph, teller, backlog, backwards, guard)
+        self.generators = None if journal.snapshots is None else Generators(journal, teller)
+        self.failure: tuple[int, tuple[int, ...]] = (0, ())  # an error's id, and its tensors
+
+    def _record_of(self, node: Node) -> NodeRecord | None:
+        return node.metadata.get(self._key)  # type: ignore[no-any-return]
+
+    def _adopt(self, node: Node, record: NodeRecord) -> None:
+        node.metadata[self._key] = record
+        self.backwards.hook(node, record)
+
+    def before(
+        self, kind: Kind, function: Callable[..., Any], args: Args, kwargs: Kwargs
+    ) -> Pending:
+        if self.generators is not None:
+            self.generators.before_call(kind.op, kwargs.get("generator"))
+        op, targets = written(kind, args, kwargs)
+        if not targets:
+            return None
+        if op.endswith("_norm"):
+            for tensor in targets:
+                self._graph.tensors.storage(tensor)[0].is_statistic = True
+        inputs = tensors_in((*args, *kwargs.values()))
+        if self.backlog.is_open() and self._is_harmless(op, targets, inputs, args):
+            return op, targets
+        self.backwards.tell()
+        return self.teller.writing(op, targets, inputs, (function, args, kwargs))
+
+    def _is_harmless(self, op: str, targets: Tensors, inputs: Tensors, args: Args) -> bool:
+        """Whether a write can spoil nothing, and hides no save in a `CopySlices`."""
+        if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
+            if op == "setitem":
+                if tensors_in(args[1:2]):
+                    return False
+            elif private.base_of(targets[0]) is not None:
+                return False
+            elif op not in REARRANGING:
+                address = private.storage_address(targets[0])
+                if sum(private.storage_address(each) == address for each in inputs) > 1:
+                    return False
+        return not self.backlog.is_saved(targets)
+
+    def after(
+        self, kind: Kind, args: Args, kwargs: Kwargs, pending: Pending, first: int, result: Any
+    ) -> None:
+        outputs = [result] if isinstance(result, torch.Tensor) else tensors_in([result])
+        if kind.role == "change":
+            self._changed(kind.op, args[0])
+        elif kind.role == "share":
+            self._shared(kind.op, args[0], result)
+        elif outputs or pending:
+            inputs = tensors_in((*args, *kwargs.values()) if kwargs else args)
+            if kind.borrows and _is_borrowed(outputs[0], (*args, *kwargs.values())[0]):
+                self._graph.tensors.share_with_numpy(outputs[0])
+            if isinstance(pending, Write):
+                self.teller.wrote(pending, inputs, outputs, first)
+            else:
+                self._computed(kind.op, inputs, outputs, pending, first)
+            if self.generators is not None:
+                drawn = outputs[0].numel() if outputs else 0
+                self.generators.after_call(kind.op, kwargs.get("generator"), drawn)
+
+    def _computed(
+        self,
+        op: str,
+        inputs: Tensors,
+        outputs: Tensors,
+        write: tuple[str, list[torch.Tensor]] | None,
+        first: int,
+    ) -> None:
+        backlog = self.backlog
+        if write is not None:
+            write_op, targets = write
+            is_result = not outputs or outputs[0] is targets[0]
+            version = private.version(targets[0])
+            last = private.next_sequence_number()
+            backlog.note(write_op, inputs, targets, first if is_result else last, version)
+            if not is_result:
+                backlog.note(op, inputs, outputs, first)
+        elif backlog.is_open():
+            backlog.note(op, inputs, outputs, first)
+        elif not backlog.is_bystander() or private.next_sequence_number() > first:
+            self.backwards.tell()
+            self.teller.computed(op, inputs, outputs, first)
+            return
+        shared = self._graph.tensors.numpy_storages
+        if shared and private.next_sequence_number() > first:
+            on_numpy = [each for each in inputs if private.storage_address(each) in shared]
+            if on_numpy and backlog.is_saved(on_numpy):  # it must be checksummed from now on
+                self.backwards.tell()
+
+    def _changed(self, op: str, tensor: torch.Tensor) -> None:
+        if not self.backlog.is_open():
+            self.backwards.tell()
+            self.teller.changed(op, tensor)
+        elif op != "set_grad":
+            self.backlog.is_saved([tensor])  # `detach_` has cut it off from its graph
+            self.backlog.note(op, [tensor], [tensor], private.next_sequence_number())
+
+    def _shared(self, op: str, tensor: torch.Tensor, result: Any) -> None:
+        if isinstance(result, np.ndarray) and not _is_borrowed(tensor, result):
+            return
+        if self.backlog.is_open() and not self.backlog.is_saved([tensor]):
+            self._graph.tensors.share_with_numpy(tensor)
+        else:
+            self.backwards.tell()
+            self.teller.shared(op, tensor)
+
+    def applying(self, function: type, args: Args) -> Reentrant | None:
+        if function is not private.CheckpointFunction or not torch.is_grad_enabled():
+            return None
+        key = Reentrant()
+        self.checkpoints.began(key, tensors_in(args))
+        return key
+
+    def applied(
+        self, function: type, args: Args, checkpoint: Reentrant | None, first: int, result: Any
+    ) -> None:
+        inputs, outputs = tensors_in(args), tensors_in([result])
+        nodes = (node_behind(each) for each in outputs if each.requires_grad)
+        node = next((each for each in nodes if hasattr(each, "saved_tensors")), None)
+        is_plain = checkpoint is None and (node is None or not any(kept_on(node)))
+        is_dirty = any(output is each for output in outputs for each in inputs)
+        if is_plain and not is_dirty and self.backlog.is_open():
+            self._computed(function.__name__, inputs, outputs, None, first)
+            return
+        self.backwards.tell()
+        if checkpoint is not None:
+            self._graph.first_new = first
+            self.teller.step("checkpoint")
+            if node is not None:
+                self.checkpoints.attach(checkpoint, node, outputs)
+            self.checkpoints.ended(checkpoint)
+        if outputs:
+            self.teller.applied(function.__name__, inputs, outputs, first)
+
+    def failed(self, op: str, args: Args, kwargs: Kwargs, error: Exception) -> None:
+        if user_entries(error.__traceback__):  # it came out of a call further in
+            return
+        self.backwards.tell()
+        self._graph.first_new = private.next_sequence_number()
+        self.teller.step(op)
+        operands = self.teller.operands(op, tensors_in((*args, *kwargs.values())))
+        self.failure = id(error), tuple(dict.fromkeys(operands))
+
+
+def _is_borrowed(tensor: torch.Tensor, other: Any) -> bool:
+    """Whether a tensor lies in the memory of an array or a buffer, and is no copy."""
+    if isinstance(other, np.ndarray):
+        return bool(other.__array_interface__["data"][0] == tensor.data_ptr())
+    return isinstance(other, (bytearray, memoryview))

@@ -1,0 +1,84 @@
+"""Reads a tensor's memory without PyTorch noticing.
+
+`.numpy()` will not do: it makes a storage unresizable for good, and refuses many tensors.
+"""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from vizgrad.capture.pytorch import private
+from vizgrad.capture.saves import extent
+
+_IN_NUMPY = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128"
+_TYPE_STRINGS = {getattr(torch, name): np.dtype(name).str for name in _IN_NUMPY.split()}
+
+
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """Sparse and nested tensors, and wrappers around other tensors, have none of their own."""
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    try:
+        storage = tensor.untyped_storage()
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            return None
+    except (RuntimeError, NotImplementedError):
+        return None
+    return storage
+
+
+def elements(tensor: torch.Tensor, gpu_values: bool) -> NDArray[Any] | None:
+    """Use the array at once: it points into memory that a resize would move."""
+    with private.no_torch_function():
+        storage = storage_of(tensor)
+        if storage is None:
+            return None
+        shape, strides, offset = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+        return _window(storage, tensor.dtype, shape, strides, offset, gpu_values)
+
+
+def whole(
+    storage: torch.UntypedStorage, dtype: torch.dtype, gpu_values: bool
+) -> NDArray[Any] | None:
+    return _window(storage, dtype, (storage.nbytes() // dtype.itemsize,), (1,), 0, gpu_values)
+
+
+def _window(
+    storage: torch.UntypedStorage,
+    dtype: torch.dtype,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    offset: int,
+    gpu_values: bool,
+) -> NDArray[Any] | None:
+    size = dtype.itemsize
+    kind = _TYPE_STRINGS.get(dtype) or np.dtype(f"u{size}").str  # bfloat16 is compared as bits
+    if 0 in shape:
+        return np.empty(shape, kind)
+    if (extent(shape, strides, offset)[1] + 1) * size > storage.nbytes():
+        return None  # the storage has been shrunk under it
+    device = storage.device.type
+    if device != "cpu":
+        if device == "meta" or not gpu_values:
+            return None
+        with private.no_torch_function(), private.no_torch_dispatch():
+            storage = storage.cpu()
+    if not (address := storage.data_ptr()):
+        return None
+    interface = {
+        "version": 3,
+        "data": (address + offset * size, True),
+        "typestr": kind,
+        "shape": shape,
+        "strides": tuple(stride * size for stride in strides),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=storage))

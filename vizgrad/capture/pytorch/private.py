@@ -1,0 +1,187 @@
+"""Every private PyTorch API that the recorder uses. `probe` says whether they are all there."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, reduce
+from operator import attrgetter, methodcaller
+from typing import Any
+
+import torch
+
+from vizgrad.capture import CaptureError
+
+TESTED = "2.13"
+Node = Any  # PyTorch's autograd nodes have no common class
+_NEEDED: list[str] = []
+
+
+def _find(path: str) -> Any:
+    """`path` is "module:attribute". A missing one gives None."""
+    module, _, names = path.partition(":")
+    try:
+        return reduce(getattr, filter(None, names.split(".")), importlib.import_module(module))
+    except (ImportError, AttributeError):
+        return None
+
+
+def _need(path: str) -> Any:
+    _NEEDED.append(path)
+    return _find(path)
+
+
+def _replaceable(owner: str, name: str) -> tuple[Any, str]:
+    _need(f"{owner}.{name}")
+    return _find(owner), name
+
+
+no_torch_function = _need("torch:_C.DisableTorchFunction")
+no_torch_dispatch = _need("torch:_C._DisableTorchDispatch")
+push_mode = _need("torch:_C._push_on_torch_function_stack")
+pop_mode = _need("torch:_C._pop_torch_function_stack")
+modes = _need("torch.overrides:_get_current_function_mode_stack")
+is_transforming = _need("torch:_C._are_functorch_transforms_active")
+is_tracing = _need("torch:_C._is_tracing")
+storage_address = _need("torch:_C._storage_address")
+next_sequence_number = _need("torch:_C._autograd._get_sequence_nr")
+running_node = _need("torch:_C._current_autograd_node")
+declare_builtin = _need("torch.jit._builtins:_register_builtin")
+_top_hooks = _need("torch:_C._autograd._top_saved_tensors_default_hooks")
+_creation_meta = _need("torch:_C._autograd._get_creation_meta")
+_need("torch:_C._autograd.SavedTensor.data")
+_need("torch:_C._autograd.SavedTensor.unpack_hook")
+_need("torch:Tensor._version")
+_need("torch:Tensor._base")
+
+RUN_BACKWARD = _replaceable("torch.autograd:", "_engine_run_backward")
+FUNCTION_APPLY = _replaceable("torch.autograd.function:_SingleLevelFunction", "apply")
+MAKE_SUBCLASS = _replaceable("torch:Tensor", "_make_subclass")
+CHECKPOINT_INPUTS = _replaceable("torch.utils.checkpoint:_CheckpointFrame", "get_inputs")
+FIRST_RUN_HOOKS = _replaceable("torch.utils.checkpoint:", "_checkpoint_hook")
+SECOND_RUN_HOOKS = _replaceable("torch.utils.checkpoint:", "_recomputation_hook")
+CheckpointFunction = _need("torch.utils.checkpoint:CheckpointFunction")
+
+base_of: Callable[[torch.Tensor], torch.Tensor | None] = attrgetter("_base")
+sequence_number: Callable[[Node], int] = methodcaller("_sequence_nr")
+
+_RESTRICTIONS = {
+    "IN_CUSTOM_FUNCTION": "function",
+    "MULTI_OUTPUT_NODE": "multi_output",
+    "NO_GRAD_MODE": "no_grad",
+    "INFERENCE_MODE": "inference",
+}
+_SLOT = "_raw_saved_"
+_STALE = re.compile(r"is at version (\d+); expected version (\d+)")
+
+
+def version(tensor: torch.Tensor) -> int:
+    """An inference tensor has no counter, and gives 0."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def restriction(view: torch.Tensor) -> str:
+    return _RESTRICTIONS.get(_creation_meta(view).name, "")
+
+
+def saves_are_packed() -> bool:
+    return _top_hooks(False) is not None
+
+
+@cache
+def _slots(kind: Any) -> tuple[str, ...]:
+    return tuple(name for name in dir(kind) if name.startswith(_SLOT))
+
+
+def saved_tensors(node: Node) -> Iterator[tuple[str, torch.Tensor, bool]]:
+    """Each save's name and tensor, and whether backward will check it. Nothing is unpacked."""
+    for attribute in _slots(node.__class__):
+        try:
+            slots = getattr(node, attribute)
+        except RuntimeError:  # a list of saves that backward has freed
+            continue
+        name = attribute[len(_SLOT) :]
+        if type(slots) is tuple:
+            for index, slot in enumerate(slots):
+                yield from _held(f"{name}[{index}]", slot)
+        else:
+            yield from _held(name, slots)
+
+
+def checkpoint_inputs(frame: Any) -> Iterator[tuple[str, torch.Tensor, bool]]:
+    for slot in frame.saved_args:
+        if isinstance(slot, torch._C._autograd.SavedTensor):
+            yield from _held("input", slot)
+
+
+def _held(name: str, slot: Any) -> Iterator[tuple[str, torch.Tensor, bool]]:
+    data = slot.data
+    if data is None:
+        return
+    if slot.unpack_hook is None:
+        yield name, data, True
+    else:  # a hook may keep the tensor itself, alone or in a tuple
+        for packed in data if type(data) is tuple else (data,):
+            if isinstance(packed, torch.Tensor):
+                yield name, packed, False
+
+
+def _complaint(node: Node, name: str) -> str:
+    """What PyTorch says when asked for a save that no hook has packed."""
+    try:
+        getattr(node, "saved_tensors" if name == "tensors" else f"_saved_{name}")
+    except RuntimeError as error:
+        return str(error)
+    return ""
+
+
+def version_when_saved(node: Node, name: str, now: int) -> int:
+    """It is kept out of Python's reach, but PyTorch's error gives it away."""
+    stale = _STALE.search(_complaint(node, name.partition("[")[0]))
+    return int(stale[2]) if stale and int(stale[1]) == now else now
+
+
+def saves_are_freed(node: Node) -> bool:
+    names = [attribute[len(_SLOT) :] for attribute in _slots(node.__class__)]
+    held = any(True for _ in saved_tensors(node))
+    return not held and any("a second time" in _complaint(node, name) for name in names)
+
+
+def is_training(node: Node) -> bool:
+    """A normalisation that trains saves its running statistics, but never reads them."""
+    return bool(getattr(node, "_saved_training", True))
+
+
+def written_arguments(operator: Any) -> list[tuple[int, str]] | None:
+    """Position and name of what one of `torch.ops` writes to, or None for other functions."""
+    schema = getattr(getattr(operator, "default", operator), "_schema", None)
+    if schema is None:
+        return None
+    arguments = enumerate(schema.arguments)
+    return [(i, each.name) for i, each in arguments if each.alias_info and each.alias_info.is_write]
+
+
+def probe() -> None:
+    missing = [path.replace(":.", ".").replace(":", ".") for path in _NEEDED if not _find(path)]
+    missing = missing or _missing_behaviour()
+    if missing:
+        raise CaptureError(
+            f"cannot watch PyTorch {torch.__version__}, because it lacks {', '.join(missing)}. "
+            f"vizgrad is tested with PyTorch {TESTED}. Install that, or use --engine builtin."
+        )
+
+
+def _missing_behaviour() -> list[str]:
+    """A renamed slot would raise nothing: every graph would just seem to save nothing."""
+    with no_torch_function(), no_torch_dispatch(), torch.inference_mode(False), torch.enable_grad():
+        first = next_sequence_number()
+        result = torch.zeros(1, dtype=torch.float32, device="cpu", requires_grad=True).exp()
+        node = result.grad_fn
+        if not hasattr(node, "_sequence_nr") or sequence_number(node) != first:
+            return ["Node._sequence_nr"]
+        addresses = [storage_address(tensor) for _, tensor, _ in saved_tensors(node)]
+        if addresses != [storage_address(result)] and not saves_are_packed():
+            return [f"Node.{_SLOT}result"]
+    frame = CHECKPOINT_INPUTS[0](None, False, None, None)
+    return [] if hasattr(frame, "saved_args") else ["_CheckpointFrame.saved_args"]

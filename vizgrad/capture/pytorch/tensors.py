@@ -1,0 +1,164 @@
+"""Describes real tensors as events, and works out which share a storage or a counter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import ref
+
+import torch
+from numpy.typing import NDArray
+
+from vizgrad.capture.identity import Identities, Known, next_serial
+from vizgrad.capture.journal import Journal
+from vizgrad.capture.pytorch import memory, private
+from vizgrad.trace import events as ev
+from vizgrad.trace.values import MAX_ELEMENTS
+
+Geometry = tuple[ev.Shape, ev.Shape, int]
+OUT_OF_DATE = -1  # as a view's node version: its node has not been looked at
+
+
+@dataclass(slots=True)
+class Counter:
+    """PyTorch shows a counter's value but not its identity, so that is inferred."""
+
+    version: int
+    id: int = field(default_factory=next_serial)
+
+
+@dataclass(slots=True)
+class Storage:
+    id: int
+    counter: Counter | None = None  # that of its first tensor
+    numpy: bool = False
+    is_statistic: bool = False  # a normalisation updates it
+
+
+def geometry(tensor: torch.Tensor) -> Geometry:
+    if tensor.is_nested:
+        return (), (), 0
+    if tensor.layout is not torch.strided:
+        return tuple(tensor.shape), (0,) * tensor.dim(), 0
+    return tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+
+
+class Tensors:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._emit = journal.emit
+        self._storages = Identities()
+        self._counters = Identities()  # by tensor
+        self.numpy_storages: dict[int, ref[torch.UntypedStorage]] = {}  # by address
+        self.is_retelling = False  # the call being told is long over, and its tensors have moved on
+
+    def storage(self, tensor: torch.Tensor) -> tuple[Storage, int]:
+        """Its storage, and how many of its elements that holds."""
+        if self._storages.dead:
+            self._storages.bury()
+        real = memory.storage_of(tensor)
+        known = self._storages.of(tensor if real is None else real)
+        if known.told is None:
+            known.told = Storage(known.id)
+        return known.told, 0 if real is None else real.nbytes() // tensor.element_size()
+
+    def counter(self, tensor: torch.Tensor, *, is_new: bool = False) -> Counter:
+        """Tensors on one storage share a counter, unless they are known or seen not to."""
+        if self._counters.dead:
+            self._counters.bury()
+        known = self._counters.of(tensor)
+        if known.told is None:
+            version, base = private.version(tensor), private.base_of(tensor)
+            if tensor.is_inference():
+                known.told = Counter(0, 0)
+            elif is_new:
+                known.told = Counter(version)
+            elif base is not None:
+                known.told = self.counter(base)
+            else:
+                storage = self.storage(tensor)[0]
+                first = storage.counter = storage.counter or Counter(version)
+                known.told = first if version >= first.version else Counter(version)
+        return known.told  # type: ignore[no-any-return]
+
+    def share_counter(self, alias: torch.Tensor, source: torch.Tensor) -> None:
+        self._counters.of(alias).told = self.counter(source)
+
+    def update_version(self, tensor: torch.Tensor, tensor_id: int) -> bool:
+        """Reports the counter if it has moved since the trace last heard of it."""
+        counter, version = self.counter(tensor), private.version(tensor)
+        if version == counter.version or self.is_retelling:
+            return False
+        counter.version = version
+        self._emit(ev.Bumped(counter.id, version, tensor_id))
+        return True
+
+    def tell(
+        self,
+        tensor: torch.Tensor,
+        known: Known,
+        op: str,
+        inputs: tuple[int, ...],
+        base: int,
+        node: int,
+        node_version: int,
+    ) -> None:
+        storage, size = self.storage(tensor)
+        self.update_version(tensor, known.id)
+        counter = self.counter(tensor)
+        first = known.told is None
+        known.told = ev.TensorSeen(
+            known.id,
+            op,
+            inputs,
+            storage.id,
+            size,
+            memory.dtype_name(tensor),
+            *geometry(tensor),
+            counter.id,
+            counter.version,
+            tensor.requires_grad,
+            node,
+            tensor.output_nr if node else 0,
+            base,
+            self.snapshot(tensor),
+            node_version if base else 0,
+            private.restriction(tensor) if base else "",
+            str(tensor.device),
+            tensor.retains_grad,
+            storage.numpy,
+        )
+        self._emit(known.told)
+        if first and known.name:
+            self._emit(ev.Named(known.id, known.name))
+
+    def snapshot(self, tensor: torch.Tensor) -> int:
+        """Of its whole storage."""
+        if self._journal.snapshots is None:
+            return 0
+        return self._journal.snapshot(self._small(memory.storage_of(tensor), tensor.dtype))
+
+    def _small(
+        self, storage: torch.UntypedStorage | None, dtype: torch.dtype
+    ) -> NDArray[Any] | None:
+        if storage is None or storage.nbytes() > MAX_ELEMENTS * dtype.itemsize:
+            return None
+        return memory.whole(storage, dtype, self._journal.gpu_values)
+
+    def gradient(self, grad: torch.Tensor | None) -> ev.Gradient | None:
+        if grad is None:
+            return None
+        journal, values = self._journal, 0
+        if grad.numel() <= MAX_ELEMENTS:
+            values = journal.snapshot(memory.elements(grad, journal.gpu_values))
+        return ev.Gradient(geometry(grad)[0], memory.dtype_name(grad), values)
+
+    def share_with_numpy(self, tensor: torch.Tensor) -> None:
+        real = memory.storage_of(tensor)
+        if real is None or not tensor.is_cpu:
+            return
+        storage, dtype = self.storage(tensor)[0], tensor.dtype
+        storage.numpy = True
+        address, shared = private.storage_address(tensor), self.numpy_storages
+        weak = shared[address] = ref(real, lambda _: shared.pop(address, None))
+        self._journal.numpy_writes.watch_storage(storage.id, lambda: self._small(weak(), dtype))
