@@ -29,7 +29,7 @@ class Conversions(Variable):
         copy: builtins.bool = False,
         memory_format: Any = None,
     ) -> Tensor:
-        """A copy in another dtype or on another device, or the tensor itself if it is so already."""
+        """A copy in another dtype or on another device, unless the tensor is so already."""
         tensor, flags = self._tensor, []
         for arg in args:
             if isinstance(arg, Tensor):

@@ -11,8 +11,8 @@ import numpy as np
 
 from vizgrad import layout
 from vizgrad.core import backend, errors, modes, probe, views
-from vizgrad.core.graph import meta_of
-from vizgrad.core.impl import TensorImpl, adopt, assemble
+from vizgrad.core.graph import Meta, meta_of
+from vizgrad.core.impl import TensorImpl, adopt, assemble, window
 from vizgrad.core.nodes import OpNode, start_node
 from vizgrad.core.options import CPU, device
 from vizgrad.core.storage import Storage
@@ -22,7 +22,7 @@ from vizgrad.ops.copies import SET, overwriting
 from vizgrad.ops.declaration import Array, Op, Tensor, ViewOp, array_context
 
 _ndarray = np.ndarray
-_FLOAT32, _FLOAT64 = dtypes.float32.numpy, dtypes.float64.numpy
+_BOOL, _FLOAT32, _FLOAT64 = dtypes.bool.numpy, dtypes.float32.numpy, dtypes.float64.numpy
 
 
 def _compute_plainly(op: Op, args: Sequence[Any]) -> Array | None:
@@ -32,7 +32,9 @@ def _compute_plainly(op: Op, args: Sequence[Any]) -> Array | None:
     """
     arrays, dtype = [], None
     for arg in args:
-        if isinstance(arg, TensorImpl):
+        if type(arg) is float or type(arg) is int:
+            arrays.append(arg)
+        elif isinstance(arg, TensorImpl):
             array = arg._array
             if array.dtype is not dtype:
                 if dtype is not None:
@@ -41,8 +43,6 @@ def _compute_plainly(op: Op, args: Sequence[Any]) -> Array | None:
             if arg._device is not CPU or (arg._strides is not None and array.ndim > 1):
                 return None
             arrays.append(array)
-        elif type(arg) is float or type(arg) is int:
-            arrays.append(arg)
         else:
             return None
     if dtype is not _FLOAT32 and dtype is not _FLOAT64:
@@ -62,53 +62,64 @@ def apply(op: Op, args: Sequence[Any]) -> Any:
     node = start_node(op, args) if state.tracking else None
     version = DISABLED if state.inference else 0
     array = _compute_plainly(op, args) if op.pointwise else None
-    if array is not None:
-        result = assemble(array, Storage(array, CPU), VariableVersion(version))
-        outputs: Sequence[Tensor] = (result,)
-        on_arrays = op.on_arrays
-    else:
-        where, arrays = _gather(op, args)
-        results, strides = evaluation.evaluate(op, backend.module(where), args, arrays)
-        if op.destination is not None and (wanted := op.destination(*args)) is not None:
-            source, where = where, backend.resolve(wanted)
-            results = [backend.transfer(each, source, where) for each in results]
-        outputs = [adopt(each, where, strides, version) for each in results]
-        result = outputs[0]
-        array = result._array
-        on_arrays = node is not None and _suits_arrays(op, args, result)
-    if node is not None and array.dtype.kind == "f":
-        node.metas = ((array.shape, array.dtype, result._device),)
-        node.on_arrays = on_arrays
-        result._grad_fn, result._requires_grad = node, True
-        if node.plan.outputs:
-            node.save_outputs(outputs)
-    if op.extras:
-        outputs = outputs[: len(op.outputs)]
+    if array is None:
+        return _apply_generally(op, args, node, version)
+    result = assemble(array, Storage(array, CPU), VariableVersion(version))
+    if node is not None and array.dtype is not _BOOL:
+        _attach(node, (result,), op.on_arrays)
     if probe.current is not None and not state.internal:
+        probe.current.computed(op.name, args, (result,))
+    return result
+
+
+def _apply_generally(op: Op, args: Sequence[Any], node: OpNode | None, version: int) -> Any:
+    where, arrays = _gather(op, args)
+    results, strides = evaluation.evaluate(op, backend.module(where), args, arrays)
+    if op.destination is not None and (wanted := op.destination(*args)) is not None:
+        source, where = where, backend.resolve(wanted)
+        results = [backend.transfer(each, source, where) for each in results]
+    shape = results[0].shape
+    outputs = [adopt(a, where, strides if a.shape == shape else None, version) for a in results]
+    if node is not None and results[0].dtype.kind == "f":
+        _attach(node, outputs, _suits_arrays(op, args, outputs[0]))
+    del outputs[len(op.outputs) :]
+    if probe.current is not None and not modes.local.state.internal:
         probe.current.computed(op.name, args, outputs)
-    return result if len(outputs) == 1 else outputs
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _attach(node: OpNode, outputs: Sequence[Tensor], on_arrays: bool) -> None:
+    result = outputs[0]
+    array = result._array
+    node.metas = ((array.shape, array.dtype, result._device),)
+    node.on_arrays = on_arrays
+    result._grad_fn, result._requires_grad = node, True
+    if node.plan.outputs:
+        node.save_outputs(outputs)
 
 
 def apply_view(op: ViewOp, args: Sequence[Any]) -> Any:
     """Run an operation whose results share memory and a counter with its first argument."""
     state, source = modes.local.state, args[0]
-    node = start_node(op, args) if state.tracking else None
-    geometry = op.view(source._geometry(), *args[1:])
-    outputs = (
-        [source._alias_at(each) for each in geometry] if op.many else [source._alias_at(geometry)]
-    )
-    creation: views.Creation = "multi_output" if op.many else "default"
-    if not state.tracking:
-        creation = "inference_mode" if state.inference else "no_grad"
-    metas = []
-    for output in outputs:
-        if op.tracked and source._counter.value != DISABLED:
+    node = None
+    creation: views.Creation = "inference_mode" if state.inference else "no_grad"
+    if state.tracking:
+        node, creation = start_node(op, args), "multi_output" if op.many else "default"
+    found = op.view(source._geometry(), *args[1:])
+    dtype, counter = source._array.dtype, source._counter
+    is_view = op.tracked and counter.value != DISABLED and not source._inference
+    outputs: list[Tensor] = []
+    metas: list[Meta] = []
+    for geometry in found if op.many else (found,):
+        output = window(source._storage, dtype, geometry, counter)
+        if is_view:
             output._view = views.ViewInfo(source, creation)
-        elif source._counter.value != DISABLED:
-            output._counter = VariableVersion(DISABLED if state.inference else 0)
+        else:
+            output._counter = _own_counter(source, state.inference, op.tracked)
         if node is not None:
             output._grad_fn, output._output_nr, output._requires_grad = node, len(metas), True
-            metas.append(meta_of(output))
+            metas.append((geometry[0], dtype, output._device))
+        outputs.append(output)
     if node is not None:
         node.metas = metas
         node.on_arrays = op.on_arrays and source._device is CPU
@@ -117,13 +128,20 @@ def apply_view(op: ViewOp, args: Sequence[Any]) -> Any:
     return outputs if op.many else outputs[0]
 
 
+def _own_counter(source: Tensor, inference: bool, tracked: bool) -> VariableVersion:
+    """The counter of a result that shares memory with `source` but is not a view of it."""
+    if tracked and not source.is_inference():
+        source.current_version()  # It has neither a counter nor the right to lack one.
+    return VariableVersion(DISABLED if inference or source.is_inference() else 0)
+
+
 def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
     """Run an operation that writes its result into its first argument."""
     state = modes.local.state
     target: Tensor = args[0]
     node = _start_write(op, args) if state.tracking else None
     if op.overlap != "nothing":
-        _check_overlap(op, target, args[1:])
+        _check_overlap(op, target, args, args[1:])
     array = _compute_plainly(op, args) if op.pointwise and op.write is None else None
     on_arrays = op.on_arrays
     if array is None or array.shape != target._array.shape:
@@ -131,6 +149,8 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
         if op.write is None:
             array = evaluation.evaluate(op, backend.module(where), args, arrays)[0][0]
             _check_fits(array, target)
+        elif op.check is not None:
+            op.check(*args)
         on_arrays = node is not None and _suits_arrays(op, args, target)
     listener = None if state.internal else probe.current
     if listener is not None:
@@ -180,11 +200,10 @@ def apply_out(op: Op, args: Sequence[Any], out: Any) -> Any:
     listener = None if state.internal else probe.current
     for target, array in zip(targets, results[: len(op.outputs)], strict=True):
         _check_cast(array, target)
-        if array.shape == target._array.shape:
-            _check_overlap(op, target, args)
-        elif any(target is arg for arg in args) and op.pointwise:
+        _check_overlap(op, target, args, args)
+        if op.pointwise and any(target is arg for arg in args):
             _check_fits(array, target)
-        elif target._array.size:
+        if target._array.size and array.shape != target._array.shape:
             errors.warn(errors.output_resized(target._array.shape, array.shape))
         if listener is not None:
             listener.writing(target)
@@ -244,8 +263,8 @@ def _start_write(op: Op, args: Sequence[Any]) -> OpNode | None:
         return None
     # Writes to the result of an operation, or to a plain view of one, are always allowed.
     if (
-        (target if view is None else view.base)._grad_fn is None
-        or (view is not None and view.creation != "default")
+        target._grad_fn is None
+        or (view is not None and (view.base._grad_fn is None or view.creation != "default"))
     ) and (target.requires_grad or _any_requires_grad(op, args)):
         views.check_inplace(target)
     if not op.formulas:
@@ -293,7 +312,7 @@ def _gather_across_devices(
         if other is not where:
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but found at least two devices, "
-                f"{where if where is not CPU else other} and {other if where is not CPU else where}!"
+                + (f"{other} and {where}!" if where is CPU else f"{where} and {other}!")
             )
 
     def fetch(arg: Any) -> Any:
@@ -319,10 +338,13 @@ def _suits_arrays(op: Op, args: Sequence[Any], result: Tensor) -> bool:
     return True
 
 
-def _check_overlap(op: Op, target: Tensor, sources: Sequence[Any]) -> None:
+def _check_overlap(op: Op, target: Tensor, args: Sequence[Any], sources: Sequence[Any]) -> None:
     if target._strides is not None and layout.is_expanded(target._array.shape, target._strides):
-        raise errors.written_elements_overlap()
-    for source in sources:
+        if op.if_expanded is None:
+            raise errors.written_elements_overlap()
+        for message in op.if_expanded(*args):
+            errors.warn(message)
+    for source in sources if op.overlap != "repeats" else ():
         if isinstance(source, TensorImpl) and source._storage is target._storage:
             meeting = (
                 "full"

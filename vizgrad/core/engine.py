@@ -5,12 +5,15 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Sequence
-from heapq import heappop, heappush, nsmallest
+from heapq import heappop, heappush
+from itertools import islice
 from typing import Any
+
+from numpy import ndarray
 
 from vizgrad import layout
 from vizgrad.core import errors, hooks, modes, probe
-from vizgrad.core.graph import FIRST_IN_LINE, Gradient, Link, Meta, Node, as_tensor
+from vizgrad.core.graph import FIRST_IN_LINE, Gradient, Link, Meta, Node, as_array, as_tensor
 from vizgrad.core.impl import TensorImpl
 from vizgrad.core.nodes import OpNode
 from vizgrad.core.views import CopySlices
@@ -116,13 +119,13 @@ class GraphTask:
             wanted = [each in self.to_reach for each, _ in node.next_edges]
         listener = probe.current
         if listener is not None:
-            queued = [*self.ready_leaves, *(each for _, each in nsmallest(4, self.ready))]
-            listener.node_started(node, grads, queued[:4])
+            queued = self._queued() if self.ready or self.ready_leaves else ()
+            listener.node_started(node, grads, queued)
         try:
             if node.hooks is not None:
                 results = self._apply_with_hooks(node, grads, wanted)
-            elif node.on_arrays and not self.create_graph:
-                results = node.apply_to_arrays(grads, wanted)
+            elif node.on_arrays and wanted is None and not self.create_graph:
+                results = node.apply_to_arrays(grads)
             else:
                 results = node.apply(list(map(as_tensor, grads)), wanted)
             if modes.detect_anomaly and modes.check_nan:
@@ -136,6 +139,11 @@ class GraphTask:
             node.release_variables()
         if listener is not None:
             listener.node_finished(node, results, not self.retain_graph)
+
+    def _queued(self) -> Sequence[Node]:
+        """The next few nodes to run. The first 15 items of a heap hold its least 4."""
+        interior = [node for _, node in sorted(self.ready[:15])]
+        return [*islice(self.ready_leaves, 4), *interior][:4]
 
     def _apply_with_hooks(
         self, node: Node, grads: list[Gradient], wanted: Sequence[bool] | None
@@ -159,11 +167,7 @@ class GraphTask:
                 buffer = buffers[target] = [None] * len(target.metas)
             if grad is not None:
                 meta = target.metas[input_nr]
-                if (
-                    isinstance(grad, TensorImpl)
-                    or grad.shape != meta[0]
-                    or grad.dtype is not meta[1]
-                ):
+                if type(grad) is not ndarray or grad.shape != meta[0] or grad.dtype is not meta[1]:
                     grad = results[index] = _conform(node, index, grad, meta)
                 earlier = buffer[input_nr]
                 buffer[input_nr] = grad if earlier is None else _add(earlier, grad)
@@ -180,16 +184,16 @@ class _GraphRoot(Node):
 
 
 def _add(first: Gradient, second: Gradient) -> Gradient:
-    if isinstance(first, TensorImpl) or isinstance(second, TensorImpl):
-        with modes.internal():
-            return as_tensor(first) + as_tensor(second)
-    return array_context().run(operator.add, first, second)
+    if type(first) is ndarray is type(second):
+        return array_context().run(operator.add, first, second)
+    with modes.internal():
+        return as_tensor(first) + as_tensor(second)
 
 
 def _conform(node: Node, index: int, grad: Gradient, meta: Meta) -> Gradient:
     """Undo the forward's broadcasting and promotion, which formulas need not think of."""
     shape, dtype, where = meta
-    array: Any = grad._array if isinstance(grad, TensorImpl) else grad
+    array: Any = as_array(grad)
     if array.shape != shape and not layout.broadcasts_to(shape, array.shape):
         raise RuntimeError(
             f"Function {node.name()} returned an invalid gradient at index {index} - got "
@@ -216,7 +220,7 @@ def _conform_array(grad: Any, shape: layout.Shape, dtype: Any) -> Any:
 
 def _refuse_nan(node: Node, results: Sequence[Gradient]) -> None:
     for index, grad in enumerate(results):
-        array = grad._array if isinstance(grad, TensorImpl) else grad
+        array = as_array(grad)
         if array is not None and (array != array).any():
             raise RuntimeError(
                 f"Function '{node.name()}' returned nan values in its {index}th output."

@@ -45,9 +45,12 @@ def modified_in_place(
         else "enable anomaly detection to find the operation that failed to compute its "
         "gradient, with torch.autograd.set_detect_anomaly(True, check_nan=False)."
     )
+    kind = tensor.type()
+    if kind.endswith(".BoolTensor"):
+        kind = f"{tensor.device.type.upper()}BoolType"
     return RuntimeError(
         "one of the variables needed for gradient computation has been modified by an inplace "
-        f"operation: [{tensor.type()} {list(tensor.shape)}]{origin} is at version "
+        f"operation: [{kind} {list(tensor.shape)}]{origin} is at version "
         f"{tensor._version}; expected version {expected} instead. Hint: {hint}"
     )
 

@@ -54,7 +54,7 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
 
 
 def to_numpy(tensor: Tensor, *, force: bool = False) -> NDArray[Any]:
-    """An array over the tensor's own memory. With `force`, from any tensor, by copying if need be."""
+    """An array over the tensor's own memory. With `force` it may be a copy."""
     if tensor._device is not CPU:
         if not force:
             raise TypeError(

@@ -71,13 +71,13 @@ class NodeHooks:
         self.retainers: dict[int, weakref.ref[Any]] = {}
         self.before: dict[int, Hook] = {}
         self.after: dict[int, Hook] = {}
+        self.metadata: dict[str, Any] = {}
 
 
 class Node:
     """One step of backward: from the gradients of an operation's outputs, those of its inputs."""
 
     __slots__ = (
-        "__dict__",
         "__weakref__",
         "hooks",
         "metas",
@@ -99,10 +99,8 @@ class Node:
         """One gradient for each edge. `wanted`, if given, says which of them anyone needs."""
         raise NotImplementedError
 
-    def apply_to_arrays(
-        self, grads: list[Gradient], wanted: Sequence[bool] | None
-    ) -> list[Gradient]:
-        """The same, with no history wanted, on gradients that may be bare arrays."""
+    def apply_to_arrays(self, grads: list[Gradient]) -> list[Gradient]:
+        """The same for every edge, with no history, on gradients that may be bare arrays."""
         raise NotImplementedError
 
     def release_variables(self) -> None:
@@ -121,8 +119,7 @@ class Node:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        notes: dict[str, Any] = vars(self).setdefault("_metadata", {})
-        return notes
+        return self.own_hooks().metadata
 
     @property
     def requires_grad(self) -> bool:
@@ -158,6 +155,10 @@ class Node:
 
 def meta_of(tensor: TensorImpl) -> Meta:
     return tensor._array.shape, tensor._array.dtype, tensor._device
+
+
+def as_array(grad: Gradient) -> Any:
+    return grad._array if isinstance(grad, TensorImpl) else grad
 
 
 def as_tensor(grad: Gradient) -> Any:

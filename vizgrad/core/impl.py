@@ -55,6 +55,7 @@ class TensorImpl(TensorBase):
     _post_accumulate_hooks: dict[int, Any] | None = None
     _retains_grad = False
     _name: str | None = None
+    _inference: bool | None = None  # Set only where a disabled counter does not tell.
 
     _public_type: ClassVar[type[Tensor]]
 

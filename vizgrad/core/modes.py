@@ -96,7 +96,7 @@ class _BareDecorator(_Mode):
     """A mode that may also be written without parentheses, as in `@no_grad`."""
 
     def __new__(cls, mode: Any = True) -> Self:
-        return cls()(mode) if callable(mode) else super().__new__(cls)  # type: ignore[no-any-return]
+        return cls()(mode) if callable(mode) else super().__new__(cls)
 
 
 class no_grad(_BareDecorator):

@@ -9,12 +9,14 @@ from operator import attrgetter, itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from vizgrad.core import errors, modes
-from vizgrad.core.graph import NO_EDGE, Gradient, Link, Node, next_sequence_nr
+from vizgrad.core.graph import NO_EDGE, Gradient, Link, Node, as_array, next_sequence_nr
 from vizgrad.core.impl import TensorImpl, borrow
 from vizgrad.core.saved import SavedVariable
-from vizgrad.ops.declaration import Op, Tensor, array_context, parameters
+from vizgrad.core.version import DISABLED
+from vizgrad.ops.declaration import Op, Tensor, ViewOp, array_context, parameters
 
 # What a formula may know of a tensor without saving it, and PyTorch's name for that.
 _FACTS: dict[str, tuple[Callable[[Any], Any], str]] = {
@@ -25,6 +27,8 @@ _FACTS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "geometry": (methodcaller("_geometry"), "geometry"),
     "device": (attrgetter("_device"), "device"),
 }
+_FREED = object()
+_new = object.__new__
 
 
 class Plan:
@@ -43,13 +47,16 @@ class Plan:
         results = op.outputs + op.extras
         # PyTorch leaves out only an input that one formula alone names, if that one won't run.
         kept = read | {*op.saves} | {name for name in uses if uses[name] > 1 or name in results}
+        if len(asks) == 1:
+            kept |= {*uses}
         inputs = sorted(kept.difference(results), key=self.public_name)
         outputs = sorted(kept.intersection(results))
         names = ["grad", *inputs, *outputs]
 
         self.inputs = [(*self.source(name), name in read) for name in inputs]
         self.outputs = [(results.index(name), name in read) for name in outputs]
-        self.slots = {self.public_name(name): slot for slot, name in enumerate(names) if slot}
+        self.names = ["grad", *map(self.public_name, names[1:])]
+        self.slots = {name: slot for slot, name in enumerate(self.names) if slot}
         for name in map(self.public_name, {*uses, *op.saves}):
             for prefix, raw in ("_saved_", False), ("_raw_saved_", True):
                 getter = methodcaller("saved_attribute", name, raw)
@@ -57,6 +64,15 @@ class Plan:
         # PyTorch turns a number that stands for a tensor into one, and frees it like any other.
         self.wraps = {self.public_name(name) for name in inputs if name in op.formulas}
         self.frees = bool(self.wraps or outputs)
+        # `inputs` again, arranged so that building a node loops over as little as possible.
+        self.pick = _picker([0, *(position for position, _, _ in self.inputs)])
+        by_slot = list(enumerate(self.inputs, 1))
+        self.facts = [(slot, fact) for slot, (_, fact, _) in by_slot if fact]
+        self.tensors = [
+            (slot, position, is_read)
+            for slot, (position, fact, is_read) in by_slot
+            if not fact and not isinstance(op, ViewOp)
+        ]
         self.steps = [
             (op.formulas[key], _picker([0, *map(names.index, asks[key])])) if key in live else None
             for key in asks
@@ -70,6 +86,8 @@ class Plan:
         position, read = self.op.arguments.index(argument), _FACTS[fact][0]
         if position in self.op.lists:
             return position, lambda tensors: [read(tensor) for tensor in tensors]
+        if isinstance(self.op, ViewOp):
+            return position, read
         return position, lambda value: read(value) if isinstance(value, TensorImpl) else None
 
     def public_name(self, name: str) -> str:
@@ -80,7 +98,7 @@ class Plan:
         return f"{op.saved_as.get(argument, argument)}_{_FACTS[fact][1]}"
 
 
-def _picker(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+def _picker(slots: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return itemgetter(*slots) if len(slots) > 1 else itemgetter(slice(1))
 
 
@@ -89,23 +107,26 @@ class SavedList(list[Any]):
 
 
 class OpNode(Node):
-    __slots__ = ("frees", "plan", "values")
+    __slots__ = ("plan", "saved_slots", "values")
     plan: Plan
-    values: list[Any] | None
-    frees: bool
+    values: list[Any]
+    saved_slots: list[int] | None  # Which of `values` hold tensors; None once they are freed.
 
     def save_outputs(self, outputs: Sequence[Tensor]) -> None:
-        assert self.values is not None
+        assert self.saved_slots is not None
         for index, is_read in self.plan.outputs:
+            self.saved_slots.append(len(self.values))
             self.values.append(SavedVariable(outputs[index], True, is_read))
 
     def apply(self, grads: list[Gradient], wanted: Sequence[bool] | None) -> list[Gradient]:
-        if self.values is None:
+        if self.saved_slots is None:
             raise errors.graph_already_freed()
-        values = [self._unpack(value) for value in self.values]
+        values = self.values.copy()
+        for slot in self.saved_slots:
+            values[slot] = self._unpack(values[slot])
+        values[0] = grads if self.plan.op.many else grads[0]
         if all(grad is None for grad in grads):
             return [None] * len(self.next_edges)
-        values[0] = grads if self.plan.op.many else grads[0]
         state = modes.local.state
         was_internal, state.internal = state.internal, not state.tracking
         try:
@@ -113,42 +134,32 @@ class OpNode(Node):
         finally:
             state.internal = was_internal
 
-    def apply_to_arrays(
-        self, grads: list[Gradient], wanted: Sequence[bool] | None
-    ) -> list[Gradient]:
-        values = self.values
-        if values is None:
-            raise errors.graph_already_freed()
-        values = values.copy()
-        if self.frees:
-            for slot, value in enumerate(values):
-                if type(value) is SavedVariable:
-                    values[slot] = value.unpack_array(self)
-        grad = grads[0]
-        if grad is None:
-            return [None] * len(self.next_edges)
-        values[0] = grad._array if isinstance(grad, TensorImpl) else grad
-        return array_context().run(self._evaluate, values, wanted)
-
     def _evaluate(self, values: list[Any], wanted: Sequence[bool] | None) -> list[Gradient]:
-        steps = self.plan.steps
-        if self.plan.op.lists:
-            return self._evaluate_with_lists(values)
-        if wanted is not None:
-            steps = [step if keep else None for step, keep in zip(steps, wanted, strict=True)]
-        results = []
-        for step in steps:
-            results.append(step and step[0](*step[1](values)))
-        return results
-
-    def _evaluate_with_lists(self, values: list[Any]) -> list[Gradient]:
         op, results = self.plan.op, list[Gradient]()
         for position, step in zip(op.differentiable, self.plan.steps, strict=True):
-            result = step and step[0](*step[1](values))
-            if position in op.lists:
-                results += result or [None] * (len(self.next_edges) - len(op.formulas) + 1)
+            count = len(self.next_edges) - len(op.formulas) + 1 if position in op.lists else 1
+            if not step or (wanted and not any(wanted[len(results) : len(results) + count])):
+                results += [None] * count
+            elif position in op.lists:
+                results += step[0](*step[1](values))
             else:
-                results.append(result)
+                results.append(step[0](*step[1](values)))
+        return results
+
+    def apply_to_arrays(self, grads: list[Gradient]) -> list[Gradient]:
+        if self.saved_slots is None:
+            raise errors.graph_already_freed()
+        values = self.values.copy()
+        for slot in self.saved_slots:
+            values[slot] = values[slot].unpack_array(self)
+        grad = grads[0]
+        if type(grad) is not ndarray:
+            if grad is None:
+                return [None] * len(self.next_edges)
+            grad = as_array(grad)
+        values[0], results, run = grad, [], array_context().run
+        for step in self.plan.steps:
+            results.append(step and run(step[0], *step[1](values)))
         return results
 
     def _unpack(self, value: Any) -> Any:
@@ -157,28 +168,30 @@ class OpNode(Node):
         return value.unpack(self) if type(value) is SavedVariable else value
 
     def release_variables(self) -> None:
-        if self.frees:
-            self.values = None
+        if self.saved_slots or self.plan.frees:
+            for slot in self.saved_slots or ():
+                self.values[slot] = _FREED
+            self.saved_slots = None
 
     def saved_variables(self) -> dict[str, SavedVariable]:
         found = {}
-        if self.frees and self.values is not None:
-            for name, slot in self.plan.slots.items():
-                value = self.values[slot]
-                if type(value) is SavedVariable:
-                    found[name] = value
-                elif type(value) is SavedList:
-                    found |= {
-                        f"{name}[{i}]": v for i, v in enumerate(value) if type(v) is SavedVariable
-                    }
+        for slot in self.saved_slots or ():
+            name, value = self.plan.names[slot], self.values[slot]
+            if type(value) is SavedVariable:
+                found[name] = value
+            else:
+                items = enumerate(value)
+                found |= {
+                    f"{name}[{at}]": item for at, item in items if type(item) is SavedVariable
+                }
         return found
 
     def saved_attribute(self, name: str, raw: bool) -> Any:
         if name not in self.plan.slots:
             return None
-        if self.values is None:
-            raise errors.graph_already_freed()
         value = self.values[self.plan.slots[name]]
+        if value is _FREED or (self.saved_slots is None and name in self.plan.wraps):
+            raise errors.graph_already_freed()
         if raw:
             return value
         if name in self.plan.wraps and isinstance(value, int | float):
@@ -197,50 +210,62 @@ def node_type(name: str) -> type[OpNode]:
 def start_node(op: Op, args: Sequence[Any], inplace: bool = False) -> OpNode | None:
     """The node for this call, with its edges and saved inputs; None if nothing needs grad."""
     edges: list[Link] = []
-    tracked, needs_grad = False, 0
+    needs_grad, tracked = 0, False
     for position in op.differentiable:
         arg = args[position]
-        if isinstance(arg, Tensor):
-            if arg._grad_fn is not None and arg._view is None:
-                edges.append((arg._grad_fn, arg._output_nr))
-                needs_grad |= 1 << position
-            elif arg.requires_grad:
-                # A view made under no_grad claims to require grad, yet has no edge.
-                tracked, edge = True, arg._edge()
-                edges.append(edge)
-                needs_grad |= (edge[0] is not None) << position
+        if type(arg) is float or not isinstance(arg, TensorImpl):
+            if position in op.lists:
+                edges += [tensor._edge() for tensor in arg]
+                needs_grad |= any(tensor.requires_grad for tensor in arg) << position
             else:
                 edges.append(NO_EDGE)
-        elif position in op.lists:
-            edges += [tensor._edge() for tensor in arg]
-            needs_grad |= any(tensor.requires_grad for tensor in arg) << position
-        else:
+            continue
+        view = arg._view
+        if arg._grad_fn is not None and (view is None or view.attr_version == arg._counter.value):
+            edges.append((arg._grad_fn, arg._output_nr))
+        elif view is None and not arg._requires_grad:
             edges.append(NO_EDGE)
+            continue
+        else:
+            edges.append(edge := arg._edge())
+            if edge is NO_EDGE:  # A view made under no_grad claims to require grad all the same.
+                tracked = tracked or arg.requires_grad
+                continue
+            if arg._counter.value == DISABLED and _all_inference(args):
+                return None
+        needs_grad |= 1 << position
     return build_node(op, args, edges, needs_grad, inplace) if needs_grad or tracked else None
+
+
+def _all_inference(args: Sequence[Any]) -> bool:
+    """Among inference tensors alone, PyTorch does not consult autograd, whatever they require."""
+    return all(arg.is_inference() for arg in args if isinstance(arg, Tensor))
 
 
 def build_node(
     op: Op, args: Sequence[Any], edges: list[Link], needs_grad: int, inplace: bool = False
 ) -> OpNode:
     plan: Plan = op.plans.get(needs_grad) or op.plans.setdefault(needs_grad, Plan(op, needs_grad))
-    node = object.__new__(plan.node_type)  # Every operation comes here, so skip `__init__`.
+    node = _new(plan.node_type)  # Every operation comes here, so skip `__init__`.
     node.sequence_nr = next_sequence_nr()
     node.next_edges = edges
     node.hooks = None
     node.plan = plan
-    node.frees = plan.frees
-    node.values = values = [None]
-    for position, read_fact, is_read in plan.inputs:
-        value = args[position]
-        if read_fact is not None:
-            value = read_fact(value)
-        elif isinstance(value, Tensor):
+    node.values = values = [*plan.pick(args)]
+    node.saved_slots = saved_slots = []
+    values[0] = None
+    for slot, read_fact in plan.facts:
+        values[slot] = read_fact(values[slot])
+    for slot, position, is_read in plan.tensors:
+        value = values[slot]
+        if type(value) is not float and isinstance(value, TensorImpl):
             if inplace and position == 0:
                 value = value.clone()  # The old values are about to be overwritten.
-            value, node.frees = SavedVariable(value, False, is_read), True
+            values[slot] = SavedVariable(value, False, is_read)
+            saved_slots.append(slot)
         elif position in op.lists:
-            value, node.frees = _save_list(value, is_read), True
-        values.append(value)
+            values[slot] = _save_list(value, is_read)
+            saved_slots.append(slot)
     if modes.detect_anomaly:
         node.remember_origin()
     return node

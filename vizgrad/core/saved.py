@@ -54,8 +54,10 @@ class SavedVariable:
     def __init__(self, tensor: Tensor, is_output: bool = False, is_read: bool = True) -> None:
         self.counter = counter = tensor._counter
         self.version = counter.value
-        if self.version == DISABLED:
-            raise errors.inference_tensor_saved()
+        if self.version == DISABLED or tensor._inference:
+            if tensor.is_inference():
+                raise errors.inference_tensor_saved()
+            counter.current_version()  # This raises too, in other words.
         self.is_output = is_output
         self.is_read = is_read
         self._packing: tuple[Any, Hook] | None = None

@@ -57,7 +57,7 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
     @staticmethod
     def _make_subclass(cls: type[Subclass], data: Tensor, require_grad: bool = False) -> Subclass:
         """A leaf of type `cls` that shares `data`'s memory and version counter."""
-        tensor = _recast(data._alias(), cls)
+        tensor = _recast(data._detached(data._counter), cls)
         if require_grad:
             tensor._check_can_require_grad()
             tensor._requires_grad = True
@@ -196,7 +196,8 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
             source = window(source, self._array.dtype, whole, VariableVersion())
         if source.dtype is not self.dtype:
             raise RuntimeError(
-                f"Could not set tensor of type {source.dtype.name} to a tensor of type {self.dtype.name}"
+                f"Could not set tensor of type {source.dtype.name} to a tensor of type "
+                + self.dtype.name
             )
         geometry = source._geometry()
         if size is not None:
@@ -299,6 +300,7 @@ def _recast(tensor: Tensor, cls: type[Subclass]) -> Subclass:
     recast = object.__new__(cls)
     for slot in TensorImpl.__slots__[2:]:
         setattr(recast, slot, getattr(tensor, slot))
+    vars(recast).update(vars(tensor))
     return recast
 
 

@@ -85,7 +85,7 @@ class Variable(TensorImpl):
             raise RuntimeError("grad_accumulator() should only be called on leaf Variables")
         if not self._requires_grad:
             return None
-        node = self._accumulator and self._accumulator()
+        node = self._accumulator() if self._accumulator else None
         if node is None:
             with lock:
                 node = self.try_get_grad_accumulator() or AccumulateGrad(self._tensor)
@@ -108,7 +108,7 @@ class Variable(TensorImpl):
     def requires_grad(self, requires_grad: bool) -> None:
         if not isinstance(requires_grad, bool):
             raise RuntimeError("requires_grad must be a bool")
-        if not self.is_leaf:
+        if self._grad_fn is not None:
             raise _not_a_leaf(requires_grad)
         if requires_grad and self._array.dtype.kind != "f":
             raise RuntimeError(
@@ -117,7 +117,7 @@ class Variable(TensorImpl):
         self.set_requires_grad(requires_grad)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        if not requires_grad and not self.is_leaf:
+        if not requires_grad and self._grad_fn is not None:
             raise _not_a_leaf(requires_grad)
         if requires_grad and self._array.dtype.kind != "f":
             raise RuntimeError("only Tensors of floating point dtype can require gradients")
@@ -167,8 +167,7 @@ class Variable(TensorImpl):
         """Fill `.grad` for this variable although it is not a leaf."""
         if not self.requires_grad:
             raise RuntimeError("can't retain_grad on Tensor that has requires_grad=False")
-        node = self.grad_fn
-        if node is not None and not self._retains_grad:
+        if self._grad_fn is not None and not self._retains_grad and (node := self.grad_fn):
             node.own_hooks().retainers[self._output_nr] = weakref.ref(self)
             self._retains_grad = True
             self._tell("retain_grad")
@@ -196,7 +195,15 @@ class Variable(TensorImpl):
         return self._counter.current_version()
 
     def is_inference(self) -> bool:
-        return self._counter.value == DISABLED
+        return self._counter.value == DISABLED if self._inference is None else self._inference
+
+    def _detached(self, counter: VariableVersion) -> Tensor:
+        if not self.is_inference():
+            return self._alias(counter)
+        # Outside inference mode, PyTorch gives such an alias a counter that it has no use for.
+        alias = self._alias(VariableVersion(DISABLED if modes.local.state.inference else 0))
+        alias._inference = True
+        return alias
 
     # Hooks
 
@@ -264,7 +271,7 @@ class Variable(TensorImpl):
 
     def detach(self) -> Tensor:
         """The same memory and the same version counter, with no history."""
-        return announce("detach", (self,), self._alias())
+        return announce("detach", (self,), self._detached(self._counter))
 
     def detach_(self) -> Self:
         if self._view is not None:
@@ -273,7 +280,7 @@ class Variable(TensorImpl):
                 "DistributedDataParallel (DDP) for training, and gradient_as_bucket_view is set "
                 "as True, gradients are views of DDP buckets, and hence detach_() cannot be "
                 "called on these gradients. To fix this error, please refer to the "
-                "Optimizer.zero_grad() function in torch/optim/optimizer.py as example."
+                "Optimizer.zero_grad() function in torch/optim/optimizer.py as the solution."
             )
         self._requires_grad, self._grad_fn, self._output_nr = False, None, 0
         self._tell("detach_")
@@ -282,8 +289,7 @@ class Variable(TensorImpl):
     @property
     def data(self) -> Tensor:
         """The same memory under a new version counter, so autograd misses writes to it."""
-        counter = VariableVersion(DISABLED if self.is_inference() else 0)
-        return announce("data", (self,), self._alias(counter))
+        return announce("data", (self,), self._detached(VariableVersion()))
 
     @data.setter
     def data(self, new_data: Tensor) -> None:
@@ -304,6 +310,8 @@ class Variable(TensorImpl):
         if meta_of(self)[1:] != meta_of(new_data)[1:]:
             self._accumulator = None
         self._take_window(new_data)
+        if self.is_inference() != new_data.is_inference():
+            self._inference = new_data.is_inference()
         if listener is not None:
             listener.wrote("set_data", (self, new_data), self._tensor)
 
@@ -400,7 +408,8 @@ def _not_a_leaf(requires_grad: bool) -> RuntimeError:
 def _check_grad(tensor: Tensor, grad: Tensor) -> None:
     if not isinstance(grad, Variable):
         raise TypeError(
-            f"assigned grad expected to be a Tensor or None but got grad of type {type(grad).__name__}"
+            "assigned grad expected to be a Tensor or None but got grad of type "
+            + type(grad).__name__
         )
     if grad is tensor:
         raise RuntimeError("can't assign Variable as its own grad")

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from vizgrad.core import backend, errors, modes, probe
-from vizgrad.core.graph import Gradient, Node, lock, meta_of
-from vizgrad.core.impl import TensorImpl
+from vizgrad.core.graph import NO_EDGE, Gradient, Link, Meta, Node, as_array, lock, meta_of
 from vizgrad.core.nodes import build_node
 from vizgrad.core.options import CPU
 from vizgrad.core.saved import SavedVariable
+from vizgrad.layout import Geometry, contiguous_strides
 from vizgrad.ops.views.single import AS_STRIDED
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ def check_inplace(tensor: Tensor) -> None:
                 "a view of a leaf Variable that requires grad is being used in an in-place "
                 "operation."
             )
-    if tensor._requires_grad and tensor.grad_fn is None:
+    # As in PyTorch, a view that has not yet noticed its base's new history passes for a leaf.
+    if tensor._grad_fn is None and tensor.requires_grad:
         raise RuntimeError(
             "a leaf Variable that requires grad is being used in an in-place operation."
         )
@@ -66,8 +67,10 @@ def rebase_history(tensor: Tensor, node: Node, output_nr: int) -> None:
         return
     if len(node.metas) != 1:
         raise RuntimeError("Functions which modify views in-place must return a single Variable")
-    _replace_grad_fn(view.base, CopySlices(view.base, tensor, node), 0)
-    _rebuild(tensor, view)
+    base, geometry = view.base, tensor._geometry()
+    copy_slices = CopySlices(base, geometry, node)
+    _replace_grad_fn(base, copy_slices, 0)
+    _rebuild(tensor, view, (copy_slices, 0), geometry, node.metas)
 
 
 def refresh(tensor: Tensor, view: ViewInfo) -> None:
@@ -79,15 +82,16 @@ def refresh(tensor: Tensor, view: ViewInfo) -> None:
     with lock:
         if view.attr_version == tensor._counter.value:
             return
-        _rebuild(tensor, view)
+        _rebuild(tensor, view, view.base._edge(), tensor._geometry(), (meta_of(tensor),))
     if probe.current is not None:
         probe.current.changed("as_strided", tensor)
 
 
-def _rebuild(tensor: Tensor, view: ViewInfo) -> None:
-    edge = view.base._edge()
-    node = build_node(AS_STRIDED, (view.base, *tensor._geometry()), [edge], edge[0] is not None)
-    node.metas = (meta_of(tensor),)
+def _rebuild(
+    tensor: Tensor, view: ViewInfo, edge: Link, geometry: Geometry, metas: Sequence[Meta]
+) -> None:
+    node = build_node(AS_STRIDED, (view.base, *geometry), [edge], edge is not NO_EDGE)
+    node.metas = metas
     node.on_arrays = tensor._device is CPU
     _replace_grad_fn(tensor, node, 0)
     view.attr_version = tensor._counter.value
@@ -110,14 +114,15 @@ class CopySlices(Node):
     `inner`, the node of the write itself.
     """
 
-    __slots__ = ("base_geometry", "inner", "view_geometry")
+    __slots__ = ("base_strides", "inner", "view_geometry")
 
-    def __init__(self, base: Tensor, view: Tensor, inner: Node) -> None:
-        super().__init__([base._edge(), *inner.next_edges[1:]], (meta_of(base),))
+    def __init__(self, base: Tensor, view: Geometry, inner: Node) -> None:
+        edges = [*inner.next_edges]
+        edges[0] = NO_EDGE if base._grad_fn is None else (base._grad_fn, base._output_nr)
+        Node.__init__(self, edges, (meta_of(base),))
         self.inner: Node | None = inner
-        self.base_geometry = base._geometry()
-        shape, strides, offset = view._geometry()
-        self.view_geometry = shape, strides, offset - base._offset
+        self.base_strides = base._strides
+        self.view_geometry = (*view[:2], view[2] - base._offset) if base._offset else view
         self.on_arrays = inner.on_arrays and base._strides is None
         if modes.detect_anomaly:
             self.remember_origin()
@@ -132,7 +137,8 @@ class CopySlices(Node):
         if self.inner is None:
             raise errors.graph_already_freed()
         with modes.internal():
-            whole = grad.new_empty_strided(*self.base_geometry[:2]).copy_(grad)
+            strides = self.base_strides or contiguous_strides(grad.shape)
+            whole = grad.new_empty_strided(grad.shape, strides).copy_(grad)
             part = whole.as_strided(*self.view_geometry)
             incoming = part.clone().contiguous()
         results = self.inner.apply([incoming], wanted)
@@ -145,17 +151,15 @@ class CopySlices(Node):
                 part.copy_(results[0])
         return [whole, *results[1:]]
 
-    def apply_to_arrays(
-        self, grads: list[Gradient], wanted: Sequence[bool] | None
-    ) -> list[Gradient]:
+    def apply_to_arrays(self, grads: list[Gradient]) -> list[Gradient]:
         (grad,) = grads
         if grad is None:
             return [None] * len(self.next_edges)
         if self.inner is None:
             raise errors.graph_already_freed()
-        whole = np.array(grad._array if isinstance(grad, TensorImpl) else grad, order="C")
+        whole = np.array(as_array(grad), order="C")
         part = backend.strided(CPU, whole, whole.dtype, *self.view_geometry)
-        results = self.inner.apply_to_arrays([part.copy()], wanted)
+        results = self.inner.apply_to_arrays([part.copy()])
         part[...] = 0 if results[0] is None else results[0]
         results[0] = whole
         return results

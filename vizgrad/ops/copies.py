@@ -71,13 +71,24 @@ def _assign(xp: Any, input: Array, src: Array) -> None:
     input[...] = src.copy() if overlapping else src
 
 
-ZEROS_LIKE = Op("zeros_like", forward=lambda xp, input: xp.zeros(input.shape, input.dtype))
-zeros_like = ZEROS_LIKE
+def _check_source(input: Tensor, src: Tensor) -> None:
+    shape = input._array.shape
+    if (
+        src._array.shape != shape
+        and (both := layout.broadcast_shapes(shape, src._array.shape)) != shape
+    ):
+        raise RuntimeError(
+            f"output with shape {list(shape)} doesn't match the broadcast shape {list(both)}"
+        )
+
+
+zeros_like = Op("zeros_like", forward=lambda xp, input: xp.zeros(input.shape, input.dtype))
 
 COPY = Op(
     "copy_",
     "torch::autograd::CopyBackwards",
     write=_assign,
+    check=_check_source,
     portable=("src",),
     on_arrays=True,
     input=lambda grad: zeros_like(grad),
@@ -92,13 +103,6 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Te
                 f"copy_(): argument 'other' (position 1) must be Tensor, not {type_name(src)}"
             )
         src = input.new_tensor(src)
-    shape = input._array.shape
-    if src._array.shape != shape:
-        both = layout.broadcast_shapes(shape, src._array.shape)
-        if both != shape:
-            raise RuntimeError(
-                f"output with shape {list(shape)} doesn't match the broadcast shape {list(both)}"
-            )
     return COPY.inplace(input, src)
 
 
@@ -121,15 +125,16 @@ def _declare_fill(node: str, **more: Any) -> Op:
         node,
         write=_fill,
         strides=lambda shape, input, value: layout.preserved_strides(shape, input.stride()),
-        overlap="nothing",
         on_arrays=True,
         input=lambda grad: zeros_like(grad),
         **more,
     )
 
 
-FILL = _declare_fill("FillBackward0")
-FILL_TENSOR = _declare_fill("FillBackward1", portable=("value",), value=lambda grad: grad)
+FILL = _declare_fill("FillBackward0", overlap="nothing")
+FILL_TENSOR = _declare_fill(
+    "FillBackward1", overlap="repeats", portable=("value",), value=lambda grad: grad
+)
 FILL_ = FILL.variant("FillBackward2")
 FILL_TENSOR_ = FILL_TENSOR.variant("FillBackward3")
 ZERO = Op(

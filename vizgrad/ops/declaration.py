@@ -65,7 +65,8 @@ class Op:
     write:      instead of `forward`, changes its first argument in place.
     promote:    casts the operands to their "common" dtype, or to a "float" one, beforehand.
     operands:   the arguments to promote: by default those with formulas, or else all.
-    check:      `(*arguments)`, refuses dtypes that promotion would hide. Not asked about floats.
+    scalars:    operands that are always plain numbers, and so have no say in the strides.
+    check:      `(*arguments)`, refuses some calls. A plain elementwise one on floats skips it.
     pointwise:  tensors broadcast, and the result follows their order in memory.
     strides:    `(result_shape, *arguments) -> strides`, for a result that is not contiguous.
     outputs:    names for what `forward` returns. Only the first is differentiable.
@@ -75,8 +76,9 @@ class Op:
     saved_as:   PyTorch's `_saved_*` name for an argument, where it differs from ours.
     on_arrays:  the formulas use only operators and operations, no methods, so a first-order
                 backward may hand them bare arrays.
-    overlap:    what an in-place call refuses: a source that "partly" overlaps the target, one
-                that overlaps it "at all", or "nothing", not even a target that repeats elements.
+    overlap:    what an in-place call refuses: "nothing"; a target that "repeats" elements; also
+                a source that "partly" overlaps it; or also one that overlaps it "at all".
+    if_expanded: `(*arguments) -> warnings`, if a target that repeats elements is only deprecated.
     portable:   arguments that may be on another device, and are fetched from there.
     destination: `(*arguments) -> device`, for a result that is not on its inputs' device.
     """
@@ -92,6 +94,7 @@ class Op:
         write: Callable[..., None] | None = None,
         promote: Promotion | None = None,
         operands: Sequence[str] | None = None,
+        scalars: Sequence[str] = (),
         check: Callable[..., None] | None = None,
         pointwise: bool = False,
         strides: Callable[..., Strides] | None = None,
@@ -101,7 +104,8 @@ class Op:
         saves: Sequence[str] = (),
         saved_as: Mapping[str, str] | None = None,
         on_arrays: bool = False,
-        overlap: Literal["partly", "at all", "nothing"] = "partly",
+        overlap: Literal["partly", "at all", "repeats", "nothing"] = "partly",
+        if_expanded: Callable[..., Sequence[str]] | None = None,
         portable: Sequence[str] = (),
         destination: Callable[..., Any] | None = None,
         **formulas: Formula,
@@ -120,6 +124,7 @@ class Op:
         self.promote = promote
         self.operands = self.positions(operands or self.formulas or self.arguments)
         self.differentiable = self.positions(self.formulas)
+        self.scalars = self.positions(scalars)
         self.check = check
         self.pointwise = pointwise
         self.strides = strides
@@ -130,6 +135,7 @@ class Op:
         self.saved_as = {"input": "self", **(saved_as or {})}
         self.on_arrays = on_arrays and not lists
         self.overlap = overlap
+        self.if_expanded = if_expanded
         self.portable = self.positions(portable)
         self.destination = destination
         self.plans: dict[int, Any] = {}

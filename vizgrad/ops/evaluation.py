@@ -28,7 +28,7 @@ def evaluate(
         operands = tuple(
             (tuple(arg.shape), arg.stride()) for arg in args if isinstance(arg, Tensor)
         )
-        if any(isinstance(args[at], int | float) for at in op.operands):
+        if any(isinstance(args[at], int | float) for at in op.operands if at not in op.scalars):
             operands += (((), ()),)
         shape, strides = layout.pointwise_layout(operands)
     results = array_context().run(_forward, op, xp, arrays, dtype)

@@ -19,6 +19,7 @@ from vizgrad.ops.construct import array_from
 from vizgrad.ops.copies import NEW_TENSOR, copy_, fill_
 from vizgrad.ops.declaration import Array, Op, Tensor, type_name
 from vizgrad.ops.evaluation import checked_number
+from vizgrad.ops.pointwise.choices import EXPANDED_TARGET
 from vizgrad.ops.views.single import ALIAS, END, SELECT, SLICE, UNSQUEEZE, VIEW, expand
 
 __all__ = ["index_put", "index_put_"]
@@ -92,6 +93,14 @@ def _put(xp: Any, input: Array, indices: Sequence[Array], values: Array, accumul
         input[key] = values.copy()
 
 
+def _deprecations(input: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> list[str]:
+    messages = [EXPANDED_TARGET.format("index_put_", "tensor[indices] = tensor")]
+    given = [each for each in indices if each is not None]
+    if len(given) == 1 and _is_mask(given[0]) and values.numel() == 1 and not accumulate:
+        messages.append(EXPANDED_TARGET.format("masked_fill_", "tensor[mask] = scalar"))
+    return messages
+
+
 INDEX: Op = Op(
     "index",
     "IndexBackward0",
@@ -109,6 +118,7 @@ INDEX_PUT = Op(
     lists=("indices",),
     portable=("indices",),
     overlap="at all",
+    if_expanded=_deprecations,
     strides=lambda shape, input, *_: layout.preserved_strides(shape, input.stride()),
     input=lambda grad, indices, accumulate: (
         grad if accumulate else grad.index_put(indices, grad.new_zeros(()))
@@ -173,8 +183,8 @@ def _normalized(input: Tensor, item: Any) -> Any:
 
 
 def _select(input: Tensor, dim: int, index: int, position: int) -> Tensor:
-    shape = input._array.shape
-    if not shape:
+    shape = input._array.shape or (0,)
+    if not index and not input._array.ndim:
         raise IndexError(
             "invalid index of a 0-dim tensor. Use `tensor.item()` in Python or "
             "`tensor.item<T>()` in C++ to convert a 0-dim tensor to a number"

@@ -26,7 +26,7 @@ def text_of(formula: Formula) -> str:
             body = function.body
             start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
             if code.co_name == "<lambda>" and any(
-                None not in (line, column) and start <= (line, column) < end  # type: ignore[operator]
+                None not in (line, column) and start <= (line, column) < end
                 for line, _, column, last in spans
                 if last
             ):

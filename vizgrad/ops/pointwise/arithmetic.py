@@ -240,6 +240,7 @@ POW = _declare(
     "PowBackward0",
     _power,
     operands=("input", "exponent"),
+    scalars=("exponent",),
     input=lambda grad, input, exponent: (
         grad * (exponent * input ** (exponent - 1)) if exponent else zeros_like(grad)
     ),

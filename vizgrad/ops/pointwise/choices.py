@@ -9,7 +9,7 @@ import numpy as np
 
 from vizgrad import layout
 from vizgrad.ops import dtypes
-from vizgrad.ops.declaration import Array, Number, Op, Tensor
+from vizgrad.ops.declaration import Array, Number, Op, Tensor, parameters
 from vizgrad.ops.evaluation import checked_number
 from vizgrad.ops.pointwise.forms import Function, binary, unary
 
@@ -100,10 +100,20 @@ def _masked_fill(xp: Any, input: Array, mask: Array, value: Any) -> Array:
     return xp.where(mask, xp.asarray(value).astype(input.dtype), input)
 
 
+def _check_mask(input: Tensor, mask: Tensor) -> None:
+    layout.broadcast_shapes(input._array.shape, mask._array.shape)
+
+
+EXPANDED_TARGET = (
+    "Use of {} on expanded tensors is deprecated. Please clone() the tensor before performing this "
+    "operation. This also applies to advanced indexing e.g. {}"
+)
 MASKED_FILL = Op(
     "masked_fill",
     "MaskedFillBackward0",
     forward=_masked_fill,
+    check=lambda input, mask, value: _check_mask(input, mask),
+    if_expanded=lambda *_: [EXPANDED_TARGET.format("masked_fill_", "tensor[mask] = scalar")],
     on_arrays=True,
     input=lambda grad, mask: where(mask, 0, grad),
 )
@@ -111,6 +121,8 @@ MASKED_FILL_TENSOR = Op(
     "masked_fill",
     "MaskedFillBackward1",
     forward=_masked_fill,
+    check=lambda input, mask, value: _check_mask(input, mask),
+    if_expanded=lambda *_: [EXPANDED_TARGET.format("masked_fill_", "tensor[mask] = scalar")],
     input=lambda grad, mask: where(mask, 0, grad),
     value=lambda grad, mask: where(mask, grad, 0).sum(),
 )
@@ -142,7 +154,6 @@ def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
 
 def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
     op, value = _masked_fill_call(input, mask, value)
-    layout.broadcast_shapes(input.shape, mask.shape)
     return op.inplace(input, mask, value)
 
 
@@ -189,9 +200,10 @@ def within(input: Tensor, min: Any, max: Any) -> Any:
 
 
 def _declare_clamp(name: str, node: str, forward: Callable[..., Array], **formulas: Any) -> Op:
-    operands = forward.__code__.co_varnames[1 : forward.__code__.co_argcount]
+    operands = parameters(forward)[1:]
     options: dict[str, Any] = {"promote": "common", "pointwise": True, "on_arrays": True}
-    return Op(name, node, forward=forward, operands=operands, **options, **formulas)
+    options |= {"operands": operands, "scalars": operands[1:]}
+    return Op(name, node, forward=forward, **options, **formulas)
 
 
 CLAMP = _declare_clamp(

@@ -16,7 +16,7 @@ from vizgrad.ops.pointwise.forms import Function, unary
 def _declare(
     name: str, forward: Callable[..., Array], derivative: Formula, promote: Promotion = "float"
 ) -> tuple[Function, Function]:
-    node = f"{name.capitalize()}Backward0"
+    node = f"{name.title()}Backward0"
     options: dict[str, Any] = {"pointwise": True, "on_arrays": True, "promote": promote}
     return unary(Op(name, node, forward=forward, input=derivative, **options))
 
@@ -69,7 +69,8 @@ tanh, tanh_ = _declare(
 )
 sigmoid, sigmoid_ = _declare(
     "sigmoid",
-    lambda xp, input: 1 / (1 + xp.exp(-input)),
+    # NumPy's float32 exp is often a last digit away from PyTorch's; this one rarely is.
+    lambda xp, input: 1 / (1 + xp.exp(-input, dtype="float64").astype(input.dtype)),
     lambda grad, result: grad * (1 - result) * result,
 )
 erf, erf_ = _declare(
