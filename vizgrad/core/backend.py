@@ -139,6 +139,12 @@ def transfer(array: Array, source: device, target: device) -> Array:
     return array.get() if target is CPU else module(target).asarray(array)
 
 
+def copy(where: device, array: Array, order: str = "C") -> Array:
+    """A copy that stays on the array's device. CuPy's own lands on the one last used."""
+    module(where)
+    return array.copy(order)
+
+
 def synchronize(where: device) -> None:
     _library().cuda.Device(where.index).synchronize()
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vizgrad import layout
-from vizgrad.core import backend, errors, modes, probe, views
+from vizgrad.core import backend, errors, modes, placement, probe, views
 from vizgrad.core.graph import Meta, meta_of
 from vizgrad.core.impl import TensorImpl, adopt, assemble, window
 from vizgrad.core.nodes import OpNode, start_node
@@ -292,36 +292,7 @@ def _gather(op: Op, args: Sequence[Any], target: Tensor | None = None) -> tuple[
         items = args[position]
         arrays[position] = [item._array if isinstance(item, Tensor) else item for item in items]
         elsewhere |= any(isinstance(item, Tensor) and item._device is not CPU for item in items)
-    return _gather_across_devices(op, args, target) if elsewhere else (CPU, arrays)
-
-
-def _gather_across_devices(
-    op: Op, args: Sequence[Any], target: Tensor | None
-) -> tuple[device, list[Any]]:
-    """Tensors must share a device. A 0-d CPU tensor may join in, as a number may."""
-    bound = [] if target is None else [target._device]
-    for position, arg in enumerate(args):
-        for each in arg if position in op.lists else [arg]:
-            if isinstance(each, Tensor) and not (
-                (position in op.portable and target is not None)
-                or (each._device is CPU and (not each.ndim or position in op.portable))
-            ):
-                bound.append(each._device)
-    where = bound[0] if bound else CPU
-    for other in bound:
-        if other is not where:
-            raise RuntimeError(
-                "Expected all tensors to be on the same device, but found at least two devices, "
-                + (f"{other} and {where}!" if where is CPU else f"{where} and {other}!")
-            )
-
-    def fetch(arg: Any) -> Any:
-        return backend.transfer(arg._array, arg._device, where) if isinstance(arg, Tensor) else arg
-
-    return where, [
-        list(map(fetch, arg)) if position in op.lists else fetch(arg)
-        for position, arg in enumerate(args)
-    ]
+    return placement.across_devices(op, args, target) if elsewhere else (CPU, arrays)
 
 
 def _suits_arrays(op: Op, args: Sequence[Any], result: Tensor) -> bool:
