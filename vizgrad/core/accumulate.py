@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from vizgrad import layout
-from vizgrad.core import modes, probe
+from vizgrad.core import backend, modes, probe
 from vizgrad.core.graph import FIRST_IN_LINE, Gradient, Node, lock, meta_of
 from vizgrad.core.impl import adopt
 
@@ -62,5 +62,5 @@ def _first_grad(leaf: Tensor, grad: Tensor) -> Tensor:
         size == 1 or actual == wanted
         for size, actual, wanted in zip(shape, grad.stride(), strides, strict=True)
     )
-    values = grad._array.copy(order="K")
+    values = backend.copy(grad._device, grad._array, "K")
     return adopt(values, grad._device, strides, 0 if fits else 1)

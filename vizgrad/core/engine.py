@@ -220,8 +220,9 @@ def _conform_array(grad: Any, shape: layout.Shape, dtype: Any) -> Any:
 
 def _refuse_nan(node: Node, results: Sequence[Gradient]) -> None:
     for index, grad in enumerate(results):
-        array = as_array(grad)
-        if array is not None and (array != array).any():
+        with modes.internal():
+            has_nan = grad is not None and bool(as_tensor(grad).isnan().any())
+        if has_nan:
             raise RuntimeError(
                 f"Function '{node.name()}' returned nan values in its {index}th output."
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from vizgrad.core import errors, modes, probe
+from vizgrad.core import backend, errors, modes, probe
 from vizgrad.core.graph import FIRST_IN_LINE, Hook, Node
 from vizgrad.core.impl import TensorImpl, adopt
 from vizgrad.core.version import DISABLED
@@ -23,7 +23,8 @@ _OWNER = object()
 def private_copy(tensor: Tensor) -> Tensor:
     """The same values and history, in memory that nobody else can write to."""
     shape, strides, _ = tensor._geometry()
-    copy = adopt(tensor._array.copy(), tensor._device, preserved_strides(shape, strides), 0)
+    values = backend.copy(tensor._device, tensor._array)
+    copy = adopt(values, tensor._device, preserved_strides(shape, strides), 0)
     return _with_history(copy, *tensor._edge())
 
 

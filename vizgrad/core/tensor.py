@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, overload
 import numpy as np
 
 from vizgrad import layout as layouts
-from vizgrad.core import backward, dispatch, modes, options, probe
+from vizgrad.core import backend, backward, dispatch, modes, options, probe
 from vizgrad.core.conversions import Conversions
 from vizgrad.core.draws import RandomMethods
 from vizgrad.core.impl import TensorImpl, window
@@ -224,6 +224,7 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
         listener = probe.current
         if listener is not None:
             listener.writing(self)
+        backend.module(self._device)  # CuPy writes from the device that was last chosen.
         self._array[...] = values._array
         if listener is not None:
             listener.wrote(op, (self, values), self)
@@ -268,7 +269,7 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
             )
         key = "storage", id(self._storage)
         if key not in memo:
-            memo[key] = Storage(self._storage.block.copy(), self._device)
+            memo[key] = Storage(backend.copy(self._device, self._storage.block), self._device)
         counter = VariableVersion(DISABLED if modes.local.state.inference else 1)
         twin = _recast(window(memo[key], self._array.dtype, self._geometry(), counter), type(self))
         twin._requires_grad = self.requires_grad

@@ -20,6 +20,7 @@ from vizgrad.ops.copies import NEW_TENSOR, copy_, fill_
 from vizgrad.ops.declaration import Array, Op, Tensor, type_name
 from vizgrad.ops.evaluation import checked_number
 from vizgrad.ops.pointwise.choices import EXPANDED_TARGET
+from vizgrad.ops.scatter import add_at
 from vizgrad.ops.views.single import ALIAS, END, SELECT, SLICE, UNSQUEEZE, VIEW, expand
 
 __all__ = ["index_put", "index_put_"]
@@ -88,7 +89,7 @@ def _put(xp: Any, input: Array, indices: Sequence[Array], values: Array, accumul
             f"{dtypes.from_numpy(values.dtype).c_name} for the source."
         )
     if accumulate:
-        xp.add.at(input, key, xp.broadcast_to(values, shape))
+        add_at(xp, input, key, xp.broadcast_to(values, shape))
     else:
         input[key] = values.copy()
 
