@@ -15,7 +15,7 @@ from vizgrad.diagnose.findings import Finding
 from vizgrad.render import words
 from vizgrad.render.folding import Folding, Group
 from vizgrad.trace import Moment, State
-from vizgrad.trace.records import NodeState, SavedState, TensorState
+from vizgrad.trace.records import BackwardState, NodeState, SavedState, TensorState
 
 # "pending" is amber: spoiled, but not needed so far. "found" is red: backward has needed it.
 Flag = Literal["", "pending", "found"]
@@ -78,6 +78,14 @@ def spoiled_saves(state: State, findings: Sequence[Finding] = ()) -> dict[int, F
     suspects = [saved for saved in state.saved.values() if saved.touches or saved.read]
     suspects += [state.saved[key] for key in found if key in state.saved]
     return {saved.info.id: flag for saved in suspects if (flag := flag_of(saved, found))}
+
+
+def pass_in_question(state: State) -> BackwardState | None:
+    """The backward pass that is under way, or the one whose failure this step reports."""
+    last = state.last_backward
+    if state.now.step.kind == "error" and last is not None and last.running and not last.finished:
+        return last
+    return state.backward
 
 
 def describe_save(state: State, saved: SavedState, flag: Flag) -> Save:
@@ -158,6 +166,8 @@ class Scene:
         self.groups: dict[int, Group] = {}
         self.keys = [key for key in state.nodes if key in focus] if focus else list(state.nodes)
         self.hidden = len(state.nodes) - len(self.keys)  # nodes outside the focus
+        for key in self._replaced_nodes():
+            self.keys.remove(key)
         if folding is not None and self.keys:
             self._fold(folding, keep)
         self.keys += [key for key in self._unused_leaves() if not focus or key in focus]
@@ -171,6 +181,16 @@ class Scene:
         items = folding.fold(nodes, [state.nodes[key] for key in kept if key in state.nodes])
         self.groups = {item.id: item for item in items if isinstance(item, Group)}
         self.keys = [item.id if isinstance(item, Group) else item.info.id for item in items]
+
+    def _replaced_nodes(self) -> set[int]:
+        """A view's old grad_fn, which dies with this step unless another node leads to it."""
+        nodes = self.state.nodes
+        views = {key: t.info.node for key, t in self.state.tensors.items() if t.info.base}
+        if not views:
+            return set()
+        old = {key for key in self.keys if views.get(nodes[key].tensor, key) != key}
+        old = {key for key in old if not nodes[key].info.leaf and not nodes[key].info.tick}
+        return old and old - {edge for node in nodes.values() for edge, _ in node.info.edges}
 
     def _unused_leaves(self) -> list[int]:
         """A leaf gets its accumulator on first use, and loses it with the graph."""
@@ -332,15 +352,11 @@ class Scene:
 
     def _activity(self, node: NodeState) -> Activity:
         state, key = self.state, node.info.id
-        backward = state.backward
-        if state.error is not None and (last := state.last_backward) is not None:
-            if last.running == key and not last.finished:
-                return "failed"
-            backward = None if last.finished else last
+        backward = pass_in_question(state)
         if backward is None:
             return "new" if node.made.index == state.now.index else ""
         if backward.running == key:
-            return "running"
+            return "failed" if state.now.step.kind == "error" else "running"
         if node.ran is not None and node.ran.index >= backward.began.index:
             return "done"
         return "ready" if key in backward.ready else ""

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
 
-from vizgrad.trace import Moment, State
-from vizgrad.trace.events import Gradient, Header, Shape
+from vizgrad.trace import Moment, State, Trace
+from vizgrad.trace.events import Gradient, Header, Saved, Shape, TensorSeen
 from vizgrad.trace.records import SavedState, TensorState
-from vizgrad.trace.trace import Trace
+from vizgrad.trace.values import MAX_ELEMENTS
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _ENGINES = {"builtin": "built-in engine", "pytorch": "PyTorch", "kaldi": "Kaldi's rules"}
 _LONGEST_EXPRESSION = 28
@@ -57,14 +61,33 @@ def bytes_text(size: int) -> str:
     return count(size, "byte")
 
 
+def values_of(trace: Trace, state: State, tensor: TensorSeen | Saved) -> NDArray[Any] | None:
+    """A tensor's elements in row-major order, or None where they were not recorded."""
+    storage = state.storages.get(tensor.storage)
+    array = trace.array(storage.values, tensor.dtype) if storage else None
+    if array is None or prod(tensor.shape) > 4 * MAX_ELEMENTS:
+        return None
+    indices = [tensor.offset]
+    for size, stride in zip(tensor.shape, tensor.strides, strict=True):
+        indices = [start + n * stride for start in indices for n in range(size)]
+    return array[indices] if all(0 <= index < array.size for index in indices) else None
+
+
+def values_text(trace: Trace, state: State, tensor: TensorSeen | Saved, most: int = 4) -> str:
+    return _elements_text(values_of(trace, state, tensor), tensor.shape, most)
+
+
 def gradient_text(trace: Trace, gradient: Gradient | None, most: int = 4) -> str:
     if gradient is None:
         return "None"
-    values = trace.array(gradient.values, gradient.dtype)
-    if values is None or values.size != prod(gradient.shape):
-        return f"a {shape_text(gradient.shape)} tensor"
+    return _elements_text(trace.array(gradient.values, gradient.dtype), gradient.shape, most)
+
+
+def _elements_text(values: NDArray[Any] | None, shape: Shape, most: int) -> str:
+    if values is None or values.size != prod(shape):
+        return f"a {shape_text(shape)} tensor"
     shown = ", ".join(number_text(value) for value in values[:most].tolist())
-    return f"[{shown}{', …' if values.size > most else ''}]" if gradient.shape else shown
+    return f"[{shown}{', …' if values.size > most else ''}]" if shape else shown
 
 
 def where(moment: Moment, header: Header) -> str:
@@ -109,7 +132,9 @@ def relation(state: State, tensor: TensorState) -> str:
         return f"view of {tensor_name(base)}"
     if not tensor.lineage:
         return "view" if tensor.info.base else ""
-    source = next((alias.name for alias in reversed(tensor.lineage) if alias.name), "a temporary")
+    source = next((alias.name for alias in reversed(tensor.lineage) if alias.name), "")
+    if not source:
+        return ""
     if tensor.op == "detach":
         return f"detached from {source}"
     return f".data of {source}" if tensor.op == "data" else f"alias of {source}"

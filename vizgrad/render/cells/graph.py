@@ -44,11 +44,11 @@ def lanes_for(zoom: Zoom, width: int) -> Lanes:
     return Lanes(1, most) if zoom == "boxes" else Lanes(min(5, most), most)
 
 
-def roomiest_zoom(state_nodes: int, saves: int, height: int) -> Zoom:
+def roomiest_zoom(nodes: int, height: int) -> Zoom:
     """A little scrolling is worth more detail."""
-    if 3 * state_nodes + saves <= 1.5 * height:
+    if 3 * nodes <= 1.5 * height:
         return "boxes"
-    return "rows" if state_nodes <= 4 * height else "folded"
+    return "rows" if nodes <= 4 * height else "folded"
 
 
 def save_spans(save: Save, target: int, *, brief: bool = False) -> tuple[Line, Line]:

@@ -6,9 +6,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import groupby, islice
 from math import prod
-from typing import Protocol
 
 from vizgrad.layout import extent
 from vizgrad.render import words
@@ -21,7 +20,7 @@ from vizgrad.render.cells.spans import (
     spread,
     storage_role,
 )
-from vizgrad.render.scene import Flag, describe_save, worst
+from vizgrad.render.scene import Flag, describe_save, pass_in_question, worst
 from vizgrad.trace import State, Trace
 from vizgrad.trace import events as ev
 from vizgrad.trace.records import CounterState, SavedState, StorageState, TensorState, Write
@@ -32,21 +31,7 @@ _MOST_ROWS = 6  # of tensors or of saves, under one counter
 _MARK_GLYPHS = {"changed": "✎", "invalidated": "✖", "uninitialised": "?"}
 
 
-class Region(Protocol):
-    @property
-    def shape(self) -> ev.Shape: ...
-    @property
-    def strides(self) -> ev.Shape: ...
-    @property
-    def offset(self) -> int: ...
-
-
-def element_indices(region: Region) -> list[int]:
-    """Where in the storage each element lies, in row-major order."""
-    indices = [region.offset]
-    for size, stride in zip(region.shape, region.strides, strict=True):
-        indices = [start + n * stride for start in indices for n in range(size)]
-    return indices
+Region = ev.TensorSeen | ev.Saved | ev.Wrote | ev.RegionMarked
 
 
 def footprint(region: Region, size: int, cells: int) -> frozenset[int]:
@@ -95,7 +80,7 @@ def geometry_text(region: Region) -> str:
 
 def storage_in_question(state: State, events: Sequence[ev.Event], flags: Mapping[int, Flag]) -> int:
     """The storage that a step is about, or 0."""
-    backward = state.last_backward if state.error else state.backward
+    backward = pass_in_question(state)
     node = state.nodes.get(backward.running) if backward else None
     saves = [event.saved for event in events if isinstance(event, ev.SavedTouched | ev.Complained)]
     saves += sorted(node.saved if node else (), key=lambda key: key not in flags)
@@ -117,10 +102,10 @@ class MemoryDrawing:
         *,
         first: int = 0,
         selected: int = 0,
-        grid_rows: int = 4,
+        height: int = 10,
     ) -> None:
         self._trace, self._state, self._flags = trace, state, flags
-        self._width, self._grid_rows = width, grid_rows
+        self._width, self._height = width, height
         self._selected = state.tensors.get(selected)
         wanted = [self._selected.info.storage if self._selected else first, first]
         wanted += [state.saved[key].info.storage for key in islice(flags, _MOST_STORAGES)]
@@ -157,7 +142,8 @@ class _StorageDrawing:
         self.width, self.flags = memory._width, memory._flags
         self.tensors, self.saves = memory._tensors[storage.id], memory._saves[storage.id]
         self.role = storage_role(storage.number)
-        self.most_grid_rows = memory._grid_rows if is_first else 2
+        room = memory._height - 3 - min(len(self.tensors) + bool(self.saves), _MOST_ROWS)
+        self.most_grid_rows = max(3, room) if is_first else 3
         selected = memory._selected
         self.selected = selected if selected and selected.info.storage == storage.id else None
         longest = max((len(memory._name(tensor)) for tensor in self.tensors), default=0)
@@ -242,18 +228,21 @@ class _StorageDrawing:
 
     def columns(self, most: int) -> int:
         """The rows of the first tensor on it, if they fit, so that a matrix looks like one."""
-        infos = [each.info for each in (*self.tensors[:1], *self.saves[:1])]
-        info: ev.TensorSeen | ev.Saved | None = infos[0] if infos else None
-        strides = sorted(s for s in info.strides if s > 1) if info else []
+        regions: list[Region] = [tensor.info for tensor in self.tensors[:1]]
+        regions += [saved.info for saved in self.saves[:1]]
+        strides = sorted(stride for stride in regions[0].strides if stride > 1) if regions else []
         if not strides:
             return min(most, self.storage.size) or 1
         return next(n for n in range(min(most, strides[0]), 0, -1) if strides[0] % n == 0 or n > 8)
 
     def counter(self, counter: CounterState) -> Line:
-        parts = [[Span(f"counter {counter.number}", "dim")], [Span(f"version {counter.version}")]]
-        for bump in reversed(counter.bumps):
-            role = "written" if bump.at.index == self.state.now.index else "dim"
-            parts.append([Span(f"v{bump.version} {words.where(bump.at, self.state.header)}", role)])
+        parts = [[Span(f"counter {counter.number}", "dim")], [Span(f"v{counter.version}", "bold")]]
+        places = [words.where(bump.at, self.state.header) for bump in reversed(counter.bumps)]
+        for index, (place, run) in enumerate(groupby(places)):
+            times = len(list(run))
+            text = f"{'' if index else 'bumped on '}{place}" + f" ×{times}" * (times > 1)
+            is_now = not index and counter.bumps[-1].at.index == self.state.now.index
+            parts.append([Span(text, "written" if is_now else "dim")])
         return as_many_as_fit(parts, self.width, " · ")
 
     def row(self, label: Span, bar: Line, notes: Sequence[Line]) -> Line:

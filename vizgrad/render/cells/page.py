@@ -32,11 +32,11 @@ def step_as_text(
 ) -> str:
     """Pass a scene of that step to choose the folding and the focus."""
     state = scene.state if scene else trace.state_at(step)
-    zoom = zoom or roomiest_zoom(len(scene.keys if scene else state.nodes), 0, _PAGE_HEIGHT)
+    zoom = zoom or roomiest_zoom(len(scene.keys if scene else state.nodes), _PAGE_HEIGHT)
     scene = scene or Scene(state, findings, folding=Folding() if zoom == "folded" else None)
     events = trace.events_of(step) if trace.step_count else []
     first = storage_in_question(state, events, scene.flags)
-    memory = MemoryDrawing(trace, state, scene.flags, width, first=first, grid_rows=12)
+    memory = MemoryDrawing(trace, state, scene.flags, width, first=first, height=_PAGE_HEIGHT // 2)
     sections = {
         "What happened": textwrap.wrap(narrate(trace, step, state).text, width),
         "Source": _source(state, scene, width),
@@ -62,6 +62,6 @@ def _source(state: State, scene: Scene, width: int) -> list[str]:
     for number, text in enumerate(source_lines(state.sources[file]), 1):
         mark = marks.get(number)
         if abs(number - current) <= _CONTEXT or (mark and mark.urgent):
-            left = [Span(f"{'▶' if number == current else ' '}{number:>4}  {text}")]
+            left = [Span(f"{'▶' if number == current else ' '}{number:>4}  {text.expandtabs(4)}")]
             lines.append(plain(spread(left, [mark.span()] if mark else [], width)))
     return lines

@@ -25,7 +25,7 @@ class Mark(NamedTuple):
 
 def source_lines(text: str) -> list[str]:
     """Split where Python does, which `splitlines` would not at a form feed."""
-    return [line.rstrip("\r").expandtabs(4) for line in text.removesuffix("\n").split("\n")]
+    return [line.rstrip("\r") for line in text.removesuffix("\n").split("\n")]
 
 
 def source_marks(state: State, flags: Mapping[int, Flag], file: str) -> dict[int, Mark]:
@@ -51,6 +51,6 @@ def source_marks(state: State, flags: Mapping[int, Flag], file: str) -> dict[int
     for key in reversed(stories):
         for touch in state.saved[key].touches[:1]:
             put(touch.at, Mark("✎", "wrote: STALE", flags[key], True))
-    if state.error is not None:
+    if state.now.step.kind == "error":
         put(state.now, Mark("✖", "failed", "found", True))
     return marks

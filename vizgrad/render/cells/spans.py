@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 
 STORAGE_COLOURS = 5
 
@@ -76,3 +78,33 @@ def as_many_as_fit(parts: Iterable[Sequence[Span]], width: int, gap: str = "  ")
             break
         line += [Span(gap, "dim"), *part] if line else part
     return clipped(line, width)
+
+
+def wrapped(line: Sequence[Span], width: int, indent: int = 0) -> list[Line]:
+    """Breaks at spaces where it can. Lines after the first are indented."""
+    lines: list[Line] = [[]]
+    room, full = width, max(2, width - indent)
+    for word in _words(line):
+        size = width_of(word)
+        if size > room and (size <= full or plain(word).isspace()):
+            lines.append([Span(" " * indent)])
+            room = full
+            if plain(word).isspace():
+                continue
+        for span in word:
+            while cell_len(span.text) > room:
+                head = chop_cells(span.text, room)[0] if room > 1 else ""
+                lines[-1].append(span._replace(text=head))
+                lines.append([Span(" " * indent)])
+                span, room = span._replace(text=span.text[len(head) :]), full
+            lines[-1].append(span)
+            room -= cell_len(span.text)
+    return lines
+
+
+def _words(line: Sequence[Span]) -> list[Line]:
+    """Runs of spaces, and runs of anything else, which may cross spans."""
+    pieces = [
+        span._replace(text=text) for span in line for text in re.findall(r" +|[^ ]+", span.text)
+    ]
+    return [list(word) for _, word in groupby(pieces, lambda piece: piece.text[0] == " ")]

@@ -1,0 +1,39 @@
+"""The terminal app: a time-travel debugger for autograd."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from vizgrad.diagnose import DiagnosedTrace
+from vizgrad.runner.script import Script
+from vizgrad.tui.session import Session
+
+__all__ = ["replay", "run_script"]
+
+_EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def run_script(script: Script) -> None:
+    """Runs a script in the app. With no path, it opens the console."""
+    with TemporaryDirectory(prefix="vizgrad-") as folder:
+        if Path(script.path).parent == _EXAMPLES:  # so that it can be edited
+            script = replace(script, path=shutil.copy(script.path, folder))
+        _open(Session(script))
+
+
+def replay(trace: DiagnosedTrace) -> None:
+    _open(Session(trace))
+
+
+def _open(session: Session) -> None:
+    try:
+        # The script's process is starting meanwhile.
+        from vizgrad.tui.app import VizgradApp
+
+        VizgradApp(session).run()
+    finally:
+        session.close()

@@ -1,0 +1,335 @@
+"""Ties the keys, the panes and the running script together."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from textual.app import App, ComposeResult, SystemCommand
+from textual.binding import BindingType
+from textual.screen import Screen
+
+from vizgrad.diagnose import Fix
+from vizgrad.render.cells.spans import Span
+from vizgrad.runner.script import RunError, Script
+from vizgrad.trace.trace import MAX_EVENTS
+from vizgrad.tui import editor, search, theme
+from vizgrad.tui.help import COMMANDS, HelpScreen, bindings
+from vizgrad.tui.panes.bars import Key, KeyBar, StatusBar
+from vizgrad.tui.panes.pane import Seek
+from vizgrad.tui.panes.timeline import TimelinePane
+from vizgrad.tui.prompt import Mode, Prompt
+from vizgrad.tui.session import Session
+from vizgrad.tui.workbench import Workbench
+
+_POLL_SECONDS = 0.04
+_WATCH_SECONDS = 0.3
+_PLAY_SECONDS = 0.6
+_STATUSES = {
+    "running": Span("running…", "running"),
+    "paused": Span("paused", "dim"),
+    "input": Span("waiting for input", "new"),
+    "finished": Span("finished", "dim"),
+    "crashed": Span("crashed", "found"),
+    "replay": Span("replay", "dim"),
+}
+
+
+class VizgradApp(App[None]):
+    TITLE = "vizgrad"
+    CSS_PATH = "app.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = bindings()
+    AUTO_FOCUS = "HelpPane, CommandInput"
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session, self.playhead = session, session.playhead
+        self._is_playing = False
+        self._status = ""
+        theme.install_themes(self)
+
+    def compose(self) -> ComposeResult:
+        self.playhead.listeners.append(self._update_bars)
+        self.workbench, self.prompt = Workbench(self.playhead), Prompt()
+        self._status_bar, self._timeline = StatusBar(self.playhead), TimelinePane(self.playhead)
+        self._key_bar = KeyBar(self.playhead, self._keys)
+        yield from (self._status_bar, self.workbench, self._timeline, self._key_bar, self.prompt)
+
+    def on_mount(self) -> None:
+        self.set_interval(_POLL_SECONDS, self._poll)
+        self.set_interval(_WATCH_SECONDS, self._watch_surroundings)
+        self._player = self.set_interval(_PLAY_SECONDS, self._play_a_step, pause=True)
+        self.session.sources_changed()
+        self._update_bars()
+        if self.session.script is not None and not self.session.script.path:
+            self.workbench.output.hint = (
+                "torch is imported. Try:\nx = torch.ones(3, requires_grad=True)\ny = x.exp()"
+            )
+            self.action_console()
+
+    def _poll(self) -> None:
+        if not self.session.poll():
+            return
+        self._update_bars()
+        for pane in (self._status_bar, self._timeline, self._key_bar, self.workbench.narration):
+            pane.redraw()
+        status = self.session.status
+        if status != self._status and status == "input":
+            self._open_prompt("input")
+        self._status = status
+
+    def _watch_surroundings(self) -> None:
+        if not self.is_headless and not os.isatty(0):  # the terminal has gone
+            self.session.close()
+            os._exit(1)
+        if self.session.sources_changed():
+            self.session.rerun()
+
+    def _update_bars(self) -> None:
+        session, trace = self.session, self.playhead.trace
+        status = Span("playing", "running") if self._is_playing else _STATUSES[session.status]
+        notice = session.child.failure if session.child else ""
+        if trace.truncated:
+            status = Span(f"{status.text}, at the event limit", "pending")
+            notice = notice or (
+                f"The run went past the limit of {MAX_EVENTS:,} events. Every step up to here is "
+                "kept."
+                + " End runs on without recording, and still finds problems."
+                * session.can_go_on
+            )
+        self._status_bar.status, self.workbench.narration.notice = status, notice
+        self._timeline.is_open_ended = session.can_go_on or trace.truncated
+
+    def _keys(self) -> list[Key]:
+        """The keys that are most use at this moment come first."""
+        playhead, session = self.playhead, self.session
+        keys = [("←→", "step", "step_on")]
+        if self.workbench.chosen == "findings":
+            keys = [("Esc", "back", "back"), ("↑↓", "scroll", "")]
+            keys += [("t", "try the fix", "try_fix"), ("e", "edit", "edit")] * bool(session.script)
+        elif playhead.flags or playhead.state.error or playhead.step in playhead.finding_steps:
+            keys.append(("f", "why, and the fix", "show('findings')"))
+        if session.status == "input":
+            keys.append((":", "answer", "console"))
+        if self._is_playing or session.status == "running":
+            keys.append(("Space", "pause", "play"))
+        elif session.can_go_on or playhead.step < playhead.last:
+            keys.append(("End", "run on", "run_to_end"))
+        else:
+            keys.append(("Home", "rewind", "rewind"))
+        if not self.workbench.is_wide and playhead.landmarks.printed and not playhead.flags:
+            keys.append(("o", "output", "output"))
+        keys += [("n", "next problem", "problem_on")] if playhead.step < playhead.last else []
+        keys += [("z", "zoom", "zoom")]
+        keys += [(":", "console", "console")] if session.script else []
+        keys += [
+            ("↑↓", "select", ""),
+            ("i", "inspect", "show('inspector')"),
+            ("/", "find", "search"),
+        ]
+        return [*keys, ("?", "help", "help"), ("q", "quit", "quit")]
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for group, commands in COMMANDS.items():
+            for command in commands:
+
+                def run(action: str = command.action) -> None:
+                    self.call_later(self.run_action, action)
+
+                yield SystemCommand(command.title, f"{group} · {command.shown}", run)
+
+    def _say(self, text: str) -> None:
+        self.clear_notifications()
+        self.notify(text, timeout=3, markup=False)
+
+    def on_seek(self, message: Seek) -> None:
+        self.session.go_to(message.step)
+
+    def action_step_on(self) -> None:
+        self.session.step_on()
+
+    def action_step_back(self) -> None:
+        self.session.step_back()
+
+    def action_line_on(self) -> None:
+        self.session.line_on()
+
+    def action_line_back(self) -> None:
+        self.session.line_back()
+
+    def action_node_on(self) -> None:
+        if not self.session.node_on():
+            self._say("No backward node runs after this step.")
+
+    def action_node_back(self) -> None:
+        if not self.session.node_back():
+            self._say("No backward node ran before this step.")
+
+    def action_problem_on(self) -> None:
+        if not self.session.problem_on():
+            self._say("There is no problem after this step.")
+
+    def action_problem_back(self) -> None:
+        if not self.session.problem_back():
+            self._say("There is no problem before this step.")
+
+    def action_rewind(self) -> None:
+        self.session.go_to(0)
+
+    def action_run_to_end(self) -> None:
+        self.session.run_to_end()
+
+    def action_play(self) -> None:
+        if self.session.status == "running" and not self._is_playing:
+            self.session.pause()
+            return
+        self._set_playing(not self._is_playing)
+        if self._is_playing:
+            is_over = self.playhead.step == self.playhead.last and not self.session.can_go_on
+            self.session.go_to(0 if is_over else self.playhead.step)
+
+    def _set_playing(self, playing: bool) -> None:
+        self._is_playing = playing
+        if playing:
+            self._player.reset()
+        else:
+            self._player.pause()
+        self.playhead.announce()
+
+    def _play_a_step(self) -> None:
+        if self.playhead.step == self.playhead.last and not self.session.can_go_on:
+            self._set_playing(False)
+        else:
+            self.session.step_on()
+
+    def action_show(self, name: str) -> None:
+        self.workbench.show(name)
+        self._key_bar.redraw()
+
+    def action_output(self) -> None:
+        self.workbench.toggle_output()
+
+    def action_enlarge(self) -> None:
+        self.workbench.toggle_enlarged()
+
+    def action_zoom(self) -> None:
+        self.workbench.graph.next_zoom()
+
+    def action_focus_path(self) -> None:
+        if not self.workbench.graph.toggle_focus():
+            self._say("Select a node first, or go to a problem.")
+
+    def action_toggle_dark(self) -> None:
+        theme.toggle_theme(self)
+
+    def action_help(self) -> None:
+        self.push_screen(HelpScreen(self.playhead))
+
+    async def action_back(self) -> None:
+        if self.prompt.mode is None:
+            self.workbench.step_out()
+        else:
+            self._close_prompt()
+        self._key_bar.redraw()
+
+    def _open_prompt(self, mode: Mode) -> None:
+        workbench = self.workbench
+        workbench.wants_output |= mode != "search"
+        workbench.enlarged = None
+        workbench.chosen = "" if workbench.chosen == "findings" else workbench.chosen
+        workbench.choose_panes()
+        self._key_bar.display = False
+        self.prompt.open(mode)
+
+    def _close_prompt(self) -> None:
+        self.workbench.wants_output &= self.prompt.mode == "search"
+        self.prompt.close()
+        self._key_bar.display = True
+        self.workbench.choose_panes()
+        self.workbench.screen.set_focus(self.workbench.graph)
+
+    def action_search(self) -> None:
+        self._open_prompt("search")
+
+    def _live_script(self, what: str) -> Script | None:
+        if self.session.script is None:
+            self._say(
+                f"This is a recording, and opening one never runs code. {what} needs a script."
+            )
+        return self.session.script
+
+    def action_console(self) -> None:
+        if self.session.status == "crashed":
+            self._say("The script's process has ended. Press r to run it again.")
+        elif self._live_script("The console"):
+            self.session.pause()
+            self._open_prompt("input" if self.session.status == "input" else "console")
+
+    def on_prompt_entered(self, message: Prompt.Entered) -> None:
+        if message.mode == "console":
+            self.session.evaluate(message.text)
+        elif message.mode == "input" and self.session.child is not None:
+            self.session.child.send_input(message.text)
+            self._status = self.session.status
+            self._close_prompt()
+        elif not message.text.strip():
+            self._close_prompt()
+        elif match := search.find(self.playhead, message.text):
+            self.session.go_to(match[0])
+            self.playhead.select(match[1])
+        else:
+            self._say(f"Nothing is called {message.text}.")
+
+    def action_rerun(self) -> None:
+        if self._live_script("Rerunning"):
+            self.session.rerun()
+
+    def action_edit(self) -> None:
+        if script := self._live_script("Editing"):
+            now = self.playhead.state.now
+            file, line = (now.file, now.line) if now.file in self._files() else (script.path, 1)
+            if file:
+                editor.edit(self, file, line or 1)
+            else:
+                self._say("There is no script to edit.")
+
+    def _files(self) -> list[str]:
+        return [file for file in self.playhead.trace.sources if os.path.isfile(file)]
+
+    def action_try_fix(self) -> None:
+        script, pane = self._live_script("Trying a fix"), self.workbench.findings
+        if script is None or pane.trying is not None:
+            return
+        fixes = [fix for finding in self.playhead.findings for fix in finding.fixes]
+        untried = [fix for fix in fixes if fix.verified is None]
+        if not untried:
+            self._say(
+                "Every fix has been tried." if fixes else "There is no fix to try at this step."
+            )
+            return
+        if self.workbench.chosen != "findings":
+            self.action_show("findings")
+        pane.trying = untried[0]
+        pane.reveal_trial()
+        # A worker would hold up quitting for as long as the script runs.
+        threading.Thread(target=self._try, args=(script, untried[0]), daemon=True).start()
+
+    def _try(self, script: Script, fix: Fix) -> None:
+        from vizgrad.runner.verify import verify_fix
+
+        problem = ""
+        try:
+            fix.verified = verify_fix(script, fix)
+        except RunError as error:
+            problem = f"Could not try the fix: {error}"
+        with suppress(RuntimeError):  # the app has closed meanwhile
+            self.call_from_thread(self._tried, problem)
+
+    def _tried(self, problem: str) -> None:
+        self.workbench.findings.trying = None
+        self.workbench.findings.reveal_trial()
+        if problem:
+            self._say(problem)

@@ -1,0 +1,101 @@
+"""The diagnosis of each problem so far, and its fixes."""
+
+from __future__ import annotations
+
+from vizgrad.diagnose import Finding, Fix
+from vizgrad.render import words
+from vizgrad.render.cells.source import source_lines
+from vizgrad.render.cells.spans import Line, Span, clipped, spread, width_of, wrapped
+from vizgrad.tui.panes.pane import Pane, paragraph
+
+_MOST = 10
+_VERDICTS = {
+    True: Span("✓ Tried on a copy: it runs, and gives the intended gradients.", "done"),
+    False: Span("✖ Tried on a copy: it does not give the intended gradients.", "found"),
+}
+
+
+class FindingsPane(Pane):
+    heading = "Findings"
+    trying: Fix | None = None
+    _drawn_for: object = None
+
+    def draw(self, width: int) -> list[Line]:
+        findings, state = self.playhead.findings, self.playhead.state
+        self.heading = f"Findings · {len(findings):,}" if len(findings) > 1 else "Findings"
+        lines: list[Line] = []
+        for finding in findings[:_MOST]:
+            lines += [[], [Span("─" * width, "faint")]] if lines else []
+            lines += self._finding(finding, width)
+        if len(findings) > _MOST:
+            lines += [[], [Span(f"and {len(findings) - _MOST:,} more", "dim")]]
+        if state.error is not None:
+            lines += [[]] if lines else []
+            lines += paragraph(
+                f"{state.error.type}: {state.error.message}", width, "dim" if lines else "found"
+            )
+            for frame in state.error.frames[-_MOST:]:
+                lines += paragraph(
+                    f"  {frame.file}, line {frame.line}, in {frame.function}", width, "dim"
+                )
+        return lines or paragraph("Nothing is wrong up to this step.", width, "dim")
+
+    def aim(self) -> None:
+        drawn_for = (id(self.playhead.trace), self.playhead.step)
+        self.scroll_to_line(self.scroll_offset.y if drawn_for == self._drawn_for else 0)
+        self._drawn_for = drawn_for
+
+    def _finding(self, finding: Finding, width: int) -> list[Line]:
+        is_ahead = (
+            finding.kind == "pending" or min(finding.step, self.playhead.last) > self.playhead.step
+        )
+        role = "pending" if is_ahead else "found"
+        headline = f"{finding.title}: {finding.headline}"
+        lines = wrapped([Span(f"▲ {headline}", f"{role} bold", finding.node_id)], width, 2)
+        lines += [[], *self._story(finding, width, role)]
+        for fix in finding.fixes[:1]:
+            lines += [[], *self._fix(fix, "Fix", width)]
+        for text in finding.explanation:
+            lines += [[], *paragraph(text, width)]
+        for fix in finding.fixes[1:]:
+            lines += [[], *self._fix(fix, "Or", width)]
+        return lines
+
+    def _story(self, finding: Finding, width: int, role: str) -> list[Line]:
+        """Each note beside its line of source, or below it where there is no room."""
+        trace = self.playhead.trace
+        rows = []
+        for each in finding.notes:
+            source = source_lines(trace.sources.get(each.at.file or "", ""))
+            number = each.at.line or 0
+            text = source[number - 1].strip() if 0 < number <= len(source) else ""
+            place = words.where(each.at, trace.header).replace("line ", "")
+            rows.append(([Span(f"{place:>4} │ ", "faint"), Span(text)], Span(each.text, role)))
+        column = max((width_of(code) for code, _ in rows), default=0) + 3
+        if all(column + len(note.text) <= width for _, note in rows):
+            return [[*spread(code, [], column), note] for code, note in rows]
+        lines = []
+        for code, note in rows:
+            lines.append(clipped(code, width))
+            lines += [[Span("     │   ", "faint"), *row] for row in wrapped([note], width - 9)]
+        return lines
+
+    def _fix(self, fix: Fix, label: str, width: int) -> list[Line]:
+        lines = wrapped([Span(f"{label}: ", "bold"), Span(fix.summary)], width, 2)
+        for text in fix.diff.splitlines():
+            if text.startswith(("+", "-")) and not text.startswith(("+++", "---")):
+                role = "done" if text[0] == "+" else "dim"
+                lines += wrapped([Span(f"  {text[0]} {text[1:].expandtabs(4)}", role)], width, 8)
+        if fix is self.trying:
+            lines.append([Span("  … trying it on a copy", "running")])
+        elif fix.verified is not None:
+            lines += wrapped([Span("  "), _VERDICTS[fix.verified]], width, 4)
+        return lines
+
+    def reveal_trial(self) -> None:
+        """Scrolls to the last fix that has been tried, or is being tried."""
+        self.redraw()
+        starts = ("…", "✓", "✖")
+        rows = [y for y, line in enumerate(self._lines) if any(s.text in starts for s in line[:3])]
+        if rows:
+            self.reveal(range(rows[-1], rows[-1] + 1))

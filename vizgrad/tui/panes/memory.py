@@ -1,0 +1,37 @@
+"""Storages, their version counters, and the tensors and saves on them."""
+
+from __future__ import annotations
+
+from vizgrad.render import words
+from vizgrad.render.cells.memory import MemoryDrawing, bytes_held_for_backward, storage_in_question
+from vizgrad.render.cells.spans import Line
+from vizgrad.tui.panes.pane import Pane, paragraph
+
+
+class MemoryPane(Pane):
+    heading = "Memory"
+
+    def draw(self, width: int) -> list[Line]:
+        playhead, state = self.playhead, self.playhead.state
+        held = bytes_held_for_backward(state)
+        self.set_caption(f"{words.bytes_text(held)} held for backward" if held else "")
+        drawing = MemoryDrawing(
+            playhead.trace,
+            state,
+            playhead.flags,
+            width,
+            first=storage_in_question(state, playhead.events, playhead.flags),
+            selected=playhead.selected_tensor,
+            height=self.size.height,
+        )
+        return list(drawing.lines()) or paragraph("No tensors at this step.", width, "dim")
+
+    def action_move(self, by: int) -> None:
+        """Selects the next tensor: those of one storage come together, newest storage first."""
+        playhead, tensors = self.playhead, self.playhead.state.tensors
+        order = sorted(tensors, key=lambda key: -tensors[key].info.storage)
+        if playhead.selected_tensor:
+            playhead.select(order[(order.index(playhead.selected_tensor) + by) % len(order)])
+        elif order:
+            first = storage_in_question(playhead.state, playhead.events, playhead.flags)
+            playhead.select(next((k for k in order if tensors[k].info.storage == first), order[0]))
