@@ -129,7 +129,7 @@ DIV = _declare(
 
 
 def _nonzero(divisor: Array) -> Array:
-    if np.result_type(getattr(divisor, "dtype", divisor)).kind in "iu" and (divisor == 0).any():
+    if hasattr(divisor, "dtype") and divisor.dtype.kind in "iu" and (divisor == 0).any():
         raise RuntimeError("ZeroDivisionError")
     return divisor
 
