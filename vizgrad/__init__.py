@@ -8,10 +8,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vizgrad.api import Recording, load, record, show
     from vizgrad.diagnose import Finding, Fix
+    from vizgrad.drawing import draw
+    from vizgrad.magic import load_ipython_extension
+    from vizgrad.render.images import RenderError
     from vizgrad.trace import TraceError
 
 __version__ = "0.1.0"
-__all__ = ["Finding", "Fix", "Recording", "TraceError", "load", "record", "show"]
+__all__ = [
+    "Finding",
+    "Fix",
+    "Recording",
+    "RenderError",
+    "TraceError",
+    "draw",
+    "load",
+    "load_ipython_extension",
+    "record",
+    "show",
+]
 
 # Imported on first use, so that `from vizgrad import torch` and the command start quickly.
 _HOMES = {
@@ -19,6 +33,9 @@ _HOMES = {
     "Fix": "diagnose",
     "Recording": "api",
     "TraceError": "trace",
+    "RenderError": "render.images",
+    "draw": "drawing",
+    "load_ipython_extension": "magic",
     "load": "api",
     "record": "api",
     "show": "api",

@@ -165,3 +165,14 @@ def render(options: Namespace) -> int:
     trace = DiagnosedTrace.load(options.file) if _is_trace(options) else _recorded(options)
     _say(f"wrote {options.output}: {images.render(trace, options.output, wanted)}")
     return 0
+
+
+def compare(options: Namespace) -> int:
+    from msgspec.structs import replace
+
+    from vizgrad.render.compare import print_comparison
+    from vizgrad.runner.client import run_to_end
+
+    script = replace(_script(options), seed=0)
+    print_comparison(run_to_end(script), run_to_end(replace(script, engine="kaldi")), sys.stdout)
+    return 0

@@ -75,3 +75,16 @@ def test_a_span_counts_characters_not_bytes(tmp_path):
     line = "é = 'ü'; x = torch.ones(1)"
     site = trace_of(f"import torch\n{line}\n", tmp_path).moment(0).site
     assert line[site.span[1] : site.span[3]] == site.text == "torch.ones(1)"
+
+
+def test_an_error_is_in_the_iteration_that_raised_it(tmp_path):
+    trace = trace_of(
+        """
+        import torch
+        for size in (2, 2, 3):
+            torch.ones(2) + torch.ones(size)
+        """,
+        tmp_path,
+    )
+    assert (trace.moment(-1).step.kind, trace.moment(-1).step.iterations) == ("error", (3,))
+    assert len(trace.moment(0).stack) == 1

@@ -104,7 +104,7 @@ class BuiltinRecorder:
         counter = tensor._counter
         if counter.serial and counter.value != known.told.version and op != "as_strided":
             self._emit(ev.Bumped(counter.serial, counter.value, known.id))
-            self._journal.saves.after_write(tensor._storage.serial, (0, -1))
+            self._journal.saves.after_write(tensor._storage.serial)
         self._describe_again(op, tensor, known, inputs)
 
     def _describe_again(
@@ -116,7 +116,7 @@ class BuiltinRecorder:
                 self.describe.tensor(tensor._view.base, base, op, inputs)
         self.describe.tensor(tensor, known, op, inputs)
 
-    def writing(self, tensor: Tensor) -> None:
+    def writing(self, tensor: Tensor, inputs: Sequence[object] = ()) -> None:
         with self._lock:
             journal = self._journal
             if journal.ids.of(tensor).told is None:
@@ -127,6 +127,9 @@ class BuiltinRecorder:
             if storage in journal.saves.by_storage:
                 written = extent(*tensor._geometry())
                 journal.saves.before_write(storage, written)
+            for operand in inputs[1:]:
+                if isinstance(operand, Tensor) and operand._storage is tensor._storage:
+                    self.describe.remember_operand(operand)
             self._writes[id(tensor)] = storage, tensor._counter.value, written
 
     def wrote(self, op: str, inputs: Sequence[object], tensor: Tensor) -> None:
@@ -155,6 +158,7 @@ class BuiltinRecorder:
                 self._describe_again(op, tensor, known, input_ids)
             if self.describe.unsaved:
                 self.describe.saves((tensor,))
+            self.describe.operands.clear()
             if not known.name and not journal.names.results:
                 journal.names.results = (known,)
 
@@ -282,9 +286,9 @@ class BuiltinRecorder:
             elif phase == "resumed":
                 checkpoints.resumed(key)
             else:
-                checkpoints.produced(
-                    key, (on_host(t._array, t._device, gpu_values) for t in tensors)
-                )
+                arrays = [on_host(each._array, each._device, gpu_values) for each in tensors]
+                checkpoints.produced(key, arrays, [each._storage.serial for each in tensors])
+                checkpoints.read_recomputed(key)
                 if phase == "ended":
                     checkpoints.ended(key)
 

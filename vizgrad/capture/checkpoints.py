@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from numpy.typing import NDArray
 
+from vizgrad.capture.identity import next_serial
 from vizgrad.capture.saves import checksum
 from vizgrad.trace import events as ev
 
@@ -28,8 +30,9 @@ class Region:
     node: int
     reads: dict[int, tuple[int, Keep]] = field(default_factory=dict)  # by tensor: its storage
     written: set[int] = field(default_factory=set)
-    checksums: list[object] = field(default_factory=list)
+    checksums: list[tuple[int | None, object]] = field(default_factory=list)
     compared: int | None = None  # how many, while it runs again
+    resumed_at: int = 0  # a serial number from when it last began to run again
 
 
 class Checkpoints:
@@ -57,20 +60,34 @@ class Checkpoints:
         for region in self.open:
             region.written.add(storage)
 
-    def produced(self, key: object, arrays: Iterable[NDArray[Any] | None]) -> None:
+    def produced(
+        self, key: object, arrays: Iterable[NDArray[Any] | None], storages: Iterable[int] = ()
+    ) -> None:
         """What both runs must agree on, in the same order each time."""
         region = self._regions.get(key)
         if region is None:
             return
-        for array in arrays:
+        for array, storage in zip_longest(arrays, storages):
             value = None if array is None else checksum(array)
             if any(region is each for each in self.open):
-                region.checksums.append(value)
+                region.checksums.append((storage, value))
             elif region.compared is not None and region.compared < len(region.checksums):
-                agrees = region.checksums[region.compared] == value
+                first_storage, first = region.checksums[region.compared]
+                agrees = first == value or (storage == first_storage and storage in region.written)
                 region.compared = region.compared + 1 if agrees else None
                 if not agrees:
                     self._journal.emit(ev.Recomputed(region.node, differs=True))
+
+    def read_recomputed(self, key: object) -> None:
+        """What the second run saves goes to backward unchecked, even if that run spoils it."""
+        region = self._regions.get(key)
+        if region is not None and region.resumed_at:
+            saves = self._journal.saves
+            for slot in [
+                each for each in saves.touched.values() if each.info.id > region.resumed_at
+            ]:
+                saves.read(slot)
+                region.resumed_at = max(region.resumed_at, slot.info.id)
 
     def ended(self, key: object) -> None:
         region = self._regions.get(key)
@@ -84,7 +101,7 @@ class Checkpoints:
     def resumed(self, key: object) -> None:
         region = self._regions.get(key)
         if region is not None:
-            region.compared = 0
+            region.compared, region.resumed_at = 0, next_serial()
             self._resumed.append(region)
             for slot in self._journal.saves.by_node.get(region.node, ()):
                 self._journal.saves.read(slot)

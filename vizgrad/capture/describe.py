@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from vizgrad.capture.identity import Known, next_serial
 from vizgrad.capture.journal import Journal
-from vizgrad.capture.saves import Slot
+from vizgrad.capture.saves import Change, Fingerprint, Slot
 from vizgrad.core import backend
 from vizgrad.core.accumulate import AccumulateGrad
 from vizgrad.core.graph import Node
@@ -32,14 +32,24 @@ _RESTRICTIONS = {"default": "", "inference_mode": "inference", "custom_function"
 
 
 class TensorSlot(Slot):
-    __slots__ = ("gpu_values", "saved", "tensor")
+    __slots__ = ("gpu_values", "saved", "tensor", "unseen")
     tensor: ref[Tensor]
     saved: ref[SavedVariable] | None  # None for what is kept outside autograd
     gpu_values: bool
+    unseen: bool  # it was spoiled before anybody looked at its values
 
     def values(self) -> NDArray[Any] | None:
         tensor = self.tensor()
         return None if tensor is None else on_host(tensor._array, tensor._device, self.gpu_values)
+
+    def change(self) -> Change:
+        tensor, info = self.tensor(), self.info
+        window = info.shape, info.strides, info.offset
+        if self.before is None and tensor is not None and tensor._geometry() != window:
+            # `t_()` writes nothing, and yet the save now shows other elements.
+            old = on_host(tensor._alias_at(window)._array, tensor._device, self.gpu_values)
+            self.before = None if old is None else Fingerprint(old)
+        return (None, None) if self.unseen else super().change()
 
     def version(self) -> int:
         tensor = self.tensor()
@@ -59,6 +69,13 @@ class Describer:
         self._of = journal.ids.of
         self._numpy_memory: WeakValueDictionary[object, Storage] = WeakValueDictionary()
         self.unsaved: list[tuple[int, dict[str, SavedVariable]]] = []  # still to be told, by node
+        self.operands: dict[int, Fingerprint] = {}
+
+    def remember_operand(self, tensor: Tensor) -> None:
+        """`y *= y` saves a tensor and spoils it in one call."""
+        values = on_host(tensor._array, tensor._device, self._journal.gpu_values)
+        if values is not None:
+            self.operands[id(tensor)] = Fingerprint(values)
 
     def known(self, tensor: Tensor) -> Known:
         """Describes a tensor only if the trace has not met it."""
@@ -213,14 +230,16 @@ class Describer:
             0 if source_id else self.snapshot(storage),
         )
         slot = TensorSlot(info, saved is None or saved.is_read)
-        slot.tensor, slot.gpu_values = ref(tensor), journal.gpu_values
+        slot.tensor, slot.gpu_values, slot.unseen = ref(tensor), journal.gpu_values, False
         slot.saved = None if saved is None else ref(saved)
         journal.saves.add(slot)
         if storage.numpy_shared:
             journal.numpy_writes.watch_slot(slot)
-        if checked and counter.value != info.version:  # spoiled before we were listening
+        if checked and counter.value != info.version:
+            slot.before = self.operands.get(id(tensor))
+            slot.unseen = slot.before is None
             self._emit(ev.Bumped(counter.serial, counter.value))
-            journal.saves.flag(slot, True, (None, None), ())
+            journal.saves.flag(slot, True, (None, None) if slot.unseen else slot.change(), ())
 
 
 def _same_window(alias: Tensor, outputs: Iterable[Tensor]) -> Tensor:

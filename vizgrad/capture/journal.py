@@ -84,9 +84,8 @@ class Journal:
         self._open(step, location, ongoing)
         return not same_call
 
-    def step_at(self, kind: ev.StepKind, key: Key, call: str = "") -> None:
+    def step_at(self, kind: ev.StepKind, key: Key, call: str = "", ongoing: int = 0) -> None:
         """Opens a step for something that was noticed only afterwards."""
-        ongoing = 0 if kind == "op" else len(key) // 2
         location, iterations = self._places.move(key, ongoing)
         self._open(ev.Step(kind, location.id, call, iterations, grad=self._step.grad), location, 0)
 
@@ -157,10 +156,11 @@ class Journal:
             raised = describe_error(error, self.ids, self.failed_tensors(error))
             for frame in raised.frames:
                 self.atlas.source(frame.file)
-            key = self.atlas.error_key(error)
+            key, ongoing = self.atlas.error_key(error)
             if self.atlas.location(key) is self.location:
                 self.names.results = ()  # the call that failed assigned nothing
-            self.step_at("error", key)
+                ongoing = self.location.depth if ongoing is None else ongoing
+            self.step_at("error", key, ongoing=ongoing or 0)
             self.emit(raised)
 
     def close(self, ended: ev.Ended) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any
 
@@ -94,6 +95,7 @@ class Atlas:
         self._emit = emit
         self.locations: dict[Key, Location] = {}
         self.globals: dict[str, Any] = {}  # of the top-level code that ran last
+        self.outermost: CodeType | None = None  # whoever called this is not part of the program
         self._is_user: dict[int, bool] = {}
         self._codes: dict[int, CodeType] = {}  # kept alive, so that their ids stay theirs
         self._files: dict[str, SourceFile] = {}
@@ -110,7 +112,7 @@ class Atlas:
             user = is_user.get(address)
             if user is False or (user is None and not self._classify(code)):
                 callee = frame
-                frame = frame.f_back
+                frame = None if code is self.outermost else frame.f_back
                 continue
             if callee is not None:
                 if not key:
@@ -134,15 +136,24 @@ class Atlas:
         while frame is not None and len(key) < _MAX_KEY:
             if self._classify(frame.f_code):
                 key += (id(frame.f_code), frame.f_lasti if key else ~frame.f_lasti)
-            frame = frame.f_back
+            frame = None if frame.f_code is self.outermost else frame.f_back
         return key
 
-    def error_key(self, error: BaseException) -> Key:
+    def error_key(self, error: BaseException) -> tuple[Key, int | None]:
+        """Also the depth of the innermost ongoing call, or None if no library frame is left."""
         key: Key = ()
-        for entry in user_entries(error.__traceback__)[: -MAX_DEPTH - 1 : -1]:
+        inside_ongoing = None
+        failed = user_entries(error.__traceback__)
+        for entry in reversed(failed):
+            callee = entry.tb_next and entry.tb_next.tb_frame
+            if inside_ongoing is None and callee and not callee.f_trace_lines:
+                inside_ongoing = len(key)
             self._classify(entry.tb_frame.f_code)
             key += (id(entry.tb_frame.f_code), entry.tb_lasti)
-        return key
+        key = (key + self.walk(failed[0].tb_frame.f_back)[0] if failed else key)[:_MAX_KEY]
+        if inside_ongoing is not None:
+            return key, max(len(key) - inside_ongoing, 0) // 2
+        return key, 0 if failed and failed[-1].tb_next else None
 
     def location(self, key: Key) -> Location:
         if key not in self.locations:
@@ -159,10 +170,18 @@ class Atlas:
     def source(self, file: str) -> SourceFile:
         if file not in self._files:
             self._files[file] = source_file(file)
-            self._emit(ev.Source(file, self._files[file].text))
+            self._emit(ev.Source(file, self._files[file].text, _line_ending(file)))
         return self._files[file]
 
     def _classify(self, code: CodeType) -> bool:
         self._codes[id(code)] = code
         user = self._is_user[id(code)] = is_user_code(code)
         return user
+
+
+def _line_ending(file: str) -> str:
+    """Python's own reading of a source hides it, and a fix must keep it."""
+    with suppress(OSError), open(file, encoding="latin-1") as source:
+        source.readline()
+        return source.newlines if isinstance(source.newlines, str) else "\n"
+    return "\n"

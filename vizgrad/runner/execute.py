@@ -51,6 +51,7 @@ class Run:
         prepare: Prepare | None = None,
     ) -> None:
         self.journal = Journal(sink, values=values, gpu_values=script.gpu_values)
+        self.journal.atlas.outermost = Run.main.__code__
         self.module = ModuleType("__main__")
         self._script = script
         self._engine = script.chosen_engine()
@@ -62,6 +63,9 @@ class Run:
 
     def __enter__(self) -> Self:
         with ExitStack() as self._undo:
+            if self._script.seed is not None:
+                for library in ("random", "numpy.random"):
+                    importlib.import_module(library).seed(self._script.seed)
             self._start_engine()
             self._undo.enter_context(self._as_main())
             self._undo.enter_context(imports.edited(self._script.replacements))
@@ -127,18 +131,22 @@ class Run:
     def _start_pytorch(self, torch: ModuleType) -> None:
         from vizgrad.capture.pytorch import PyTorchRecorder
 
-        if self._prepare is not None:
-            self._prepare(torch)
+        self._ready(torch)
         self._start(PyTorchRecorder(self.journal))
 
     def _start(self, recorder: Recorder, package: str | None = None) -> None:
         if package is not None:
             self._undo.enter_context(imports.torch_as(package))
-            if self._prepare is not None:
-                self._prepare(importlib.import_module(package))
+            self._ready(importlib.import_module(package))
         recorder.start()
         self._undo.callback(recorder.stop)
         self.journal.announce(recorder.header(self._file))
+
+    def _ready(self, torch: ModuleType) -> None:
+        if self._script.seed is not None:
+            torch.manual_seed(self._script.seed)
+        if self._prepare is not None:
+            self._prepare(torch)
 
     @contextmanager
     def _as_main(self) -> Iterator[None]:

@@ -21,6 +21,7 @@ class Script(Struct, frozen=True):
     simulate_gpu: bool = False
     gpu_values: bool = False
     replacements: dict[str, str] = {}  # sources to run in place of files, by absolute path
+    seed: int | None = None  # for torch, NumPy and `random`, so that two runs can be compared
 
     def chosen_engine(self) -> str:
         """The engine that `import torch` will give."""

@@ -63,7 +63,8 @@ class Header(_Event, frozen=True):
 
 class Source(_Event, frozen=True):
     file: str
-    text: str
+    text: str  # with "\n" line endings
+    newline: str = "\n"  # the file's own
 
 
 class Place(_Event, frozen=True):
