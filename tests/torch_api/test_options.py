@@ -86,10 +86,8 @@ def test_every_factory_follows_options(call):
         return eval(call, {"torch": torch, "given": given})
 
     options = torch.ones(1, dtype=torch.float64).options().requires_grad(True)
-    assert (make(options=options).dtype, make(options=options).requires_grad) == (
-        torch.double,
-        True,
-    )
+    made = make(options=options)
+    assert (made.dtype, made.requires_grad) == (torch.float64, True)
     assert make(options=options, dtype=torch.float16).dtype is torch.float16
     with pytest.raises(torch.Unsupported, match=r"sparse tensor \(layout=torch.sparse_coo\)"):
         make(layout=torch.sparse_coo)
@@ -104,7 +102,7 @@ def test_dtypes_and_devices_survive_copying():
 def test_devices_print_and_compare_as_in_pytorch(pytorch):
     assert_same(
         pytorch,
-        "made = [torch.device(*a) for a in [['cpu'], ['cpu:0'], ['cuda', 1], ['cuda:1'], ['mps']]]\n"
+        "made = [*map(torch.device, ['cpu', 'cpu:0', 'cuda:1', 'mps']), torch.device('cuda', 1)]\n"
         "[(d, str(d), d.type, d.index, d == str(d), [d == e for e in made]) for d in made]",
     )
 

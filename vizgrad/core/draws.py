@@ -110,19 +110,19 @@ class RandomMethods:
         if not isinstance(p, Tensor):
             return self._refill(BERNOULLI[2], generator, distributions.bernoulli(p))
         tensor = cast("Tensor", self)
-        where = tensor._device
-        chances = backend.module(where).broadcast_to(
-            backend.transfer(p._array, p._device, where), tensor._array.shape
-        )
+        xp = backend.module(tensor._device)
+        chances = backend.transfer(p._array, p._device, tensor._device)
+        chances = xp.broadcast_to(chances, tensor._array.shape)
         slowest_first = sorted(range(tensor.ndim), key=lambda dim: -tensor.stride(dim))
-        recipe = distributions.bernoulli_each(chances.transpose(slowest_first))
+        recipe = distributions.bernoulli_each(xp, chances.transpose(slowest_first))
         return self._refill(BERNOULLI[1], generator, recipe)
 
     def bernoulli(self, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
         tensor = cast("Tensor", self)
-        recipe = (
-            distributions.bernoulli_each(tensor._array) if p is None else distributions.bernoulli(p)
-        )
+        if p is None:
+            recipe = distributions.bernoulli_each(backend.module(tensor._device), tensor._array)
+        else:
+            recipe = distributions.bernoulli(p)
         values = draw(tensor._device, generator, tensor.numel(), recipe)
         return distributions.DRAWN_LIKE(tensor, values)
 

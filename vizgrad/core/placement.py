@@ -79,11 +79,12 @@ def _refusal(op: Op, argument: str, stray: Tensor, first: Tensor, where: device)
             f"on {where} (when checking argument in method wrapper_CUDA{_STRICT_KERNELS[op.name]})"
         )
     if op.name == "convolution":
-        return f"Input type ({first.type()}) and {argument} type ({stray.type()}) should be the same"
+        return (
+            f"Input type ({first.type()}) and {argument} type ({stray.type()}) should be the same"
+        )
     if argument == "indices":
         return (
-            "indices should be either on cpu or on the same device as the indexed tensor "
-            f"({where})"
+            f"indices should be either on cpu or on the same device as the indexed tensor ({where})"
         )
     if argument == "mask" and op.name == "masked_fill":
         return (

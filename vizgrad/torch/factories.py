@@ -60,8 +60,8 @@ class Request:
     """One call of a factory: the options that it comes to, and the way to finish its tensor."""
 
     def __init__(self, name: str, keywords: Keywords, like: Tensor | None = None) -> None:
-        for unknown in keywords.keys() - Keywords.__optional_keys__:
-            raise TypeError(f"{name}() got an unexpected keyword argument '{unknown}'")
+        if unknown := keywords.keys() - Keywords.__optional_keys__:
+            raise TypeError(f"{name}() got an unexpected keyword argument '{min(unknown)}'")
         self.name = name
         self.like = like
         self.out = keywords.get("out")
@@ -152,8 +152,9 @@ def tensor(data: Any, **keywords: Unpack[Keywords]) -> Tensor:
             "rather than torch.tensor(sourceTensor)."
         )
         request = Request("tensor", keywords, data)
-        copy = array_context().run(data._array.astype, request.dtype().numpy)
-        return request.finish(copy, data.device)
+        copy = backend.copy(data.device, data._array)
+        cast = array_context().run(copy.astype, request.dtype().numpy, copy=False)
+        return request.finish(cast, data.device)
     request = Request("tensor", keywords)
     array = array_from(data, request.options.dtype_opt())
     if array.flags.c_contiguous:

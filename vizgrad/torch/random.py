@@ -210,7 +210,7 @@ def normal(
 
     out = keywords.get("out")
     if isinstance(std, Tensor):
-        if not (std._array >= 0).all():
+        if not backend.module(std.device).greater_equal(std._array, 0).all():
             raise RuntimeError("normal expects all elements of std >= 0.0")
         if not isinstance(mean, Tensor):
             return _SPREAD_BY_TENSOR(mean, std, noise(std, std.shape, 1), out=out)

@@ -95,9 +95,9 @@ def dropout_mask(keep: float) -> Recipe:
     return lambda sampler, count: cast(CudaSampler, sampler).dropout_mask(count, keep)
 
 
-def bernoulli_each(chances: Array) -> Recipe:
+def bernoulli_each(xp: Any, chances: Array) -> Recipe:
     _need_floats(dtypes.from_numpy(chances.dtype), "bernoulli_tensor_cpu_p_")
-    if not ((chances >= 0) & (chances <= 1)).all():
+    if not xp.logical_and(chances >= 0, chances <= 1).all():
         raise RuntimeError(
             "Expected p_in >= 0 && p_in <= 1 to be true, but got false.  (Could this error message "
             "be improved?  If so, please report an enhancement request to PyTorch.)"

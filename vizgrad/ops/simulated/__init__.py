@@ -17,57 +17,19 @@ from vizgrad.ops.simulated.array import check_operands, current, ndarray, on_hos
 
 DEVICE_COUNT = 2
 
-UFUNCS = frozenset(
-    [
-        "abs",
-        "add",
-        "cos",
-        "exp",
-        "expm1",
-        "isfinite",
-        "isinf",
-        "isnan",
-        "log",
-        "log1p",
-        "maximum",
-        "minimum",
-        "sin",
-        "sqrt",
-        "square",
-        "tanh",
-    ]
-)
-FUNCTIONS = frozenset(
-    [
-        "arange",
-        "argmax",
-        "argmin",
-        "argsort",
-        "atleast_1d",
-        "broadcast_to",
-        "concatenate",
-        "cumprod",
-        "cumsum",
-        "diag",
-        "empty",
-        "eye",
-        "flip",
-        "full",
-        "matmul",
-        "moveaxis",
-        "outer",
-        "roll",
-        "searchsorted",
-        "stack",
-        "take_along_axis",
-        "tile",
-        "tril",
-        "triu",
-        "unique",
-        "where",
-        "zeros",
-    ]
-)
+# Each of these has been checked against CuPy's source. Check a new one before adding it.
+_UFUNCS = """
+    abs add arccos arcsin arctan arctan2 bitwise_and bitwise_or bitwise_xor ceil copysign cos cosh
+    equal exp expm1 floor floor_divide fmin fmod greater greater_equal invert isfinite isinf isnan
+    less less_equal log log10 log1p log2 logical_and logical_not logical_or logical_xor maximum
+    minimum not_equal remainder rint sin sinh sqrt square tan tanh trunc
+"""
+_FUNCTIONS = """
+    arange argmax argmin argsort atleast_1d broadcast_to concatenate cumprod cumsum diag empty eye
+    flip full matmul moveaxis nan_to_num nonzero outer roll searchsorted stack take_along_axis
+    tile tril triu unique zeros
+"""
+UFUNCS, FUNCTIONS = frozenset(_UFUNCS.split()), frozenset(_FUNCTIONS.split())
 _ATOMIC_TYPES = ("int32", "int64", "uint32", "uint64", "float16", "float32", "float64")
 
 
@@ -99,6 +61,15 @@ def asarray(data: Any, dtype: Any = None) -> ndarray:
         here = data if data.index == current.index else data.copy()
         return wrap(np.asarray(here.host, dtype), current.index)
     return wrap(np.array(data, dtype), current.index)
+
+
+def where(condition: ndarray, x: Any, y: Any) -> Any:
+    check_operands((x, y))
+    return run(np.where, (condition.astype("?", copy=False), x, y))
+
+
+def may_share_memory(a: ndarray, b: ndarray) -> bool:
+    return bool(np.may_share_memory(a.host, b.host))
 
 
 class _Device:

@@ -89,9 +89,9 @@ class ndarray:
     def data(self) -> Pointer:
         return Pointer(self)
 
-    def copy(self) -> ndarray:
+    def copy(self, order: Any = "C") -> ndarray:
         """The copy is made on the current device, which is how arrays move between GPUs."""
-        return wrap(self.host.copy(), current.index)
+        return wrap(self.host.copy(order), current.index)
 
     def get(self) -> NDArray[Any]:
         return self.host.copy()

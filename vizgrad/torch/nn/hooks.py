@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vizgrad.core.modes import is_grad_enabled
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 Grads = Sequence[Tensor | None]
 
 
-class Hook(NamedTuple):
+@dataclass(frozen=True)
+class Hook:
     function: Callable[..., Any]
     with_kwargs: bool = False
     always_call: bool = False

@@ -415,7 +415,7 @@ class Module:
         return self.to(dtypes.float64)
 
     def type(self, dst_type: dtypes.dtype) -> Self:
-        return self._apply(lambda each: each.to(dst_type))
+        return self._apply(lambda each: each.type(dst_type))
 
 
 def clear_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:
