@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vizgrad.files import replacing, why_unwritable
-from vizgrad.render.images.options import DIRECTIONS, FOLDS, THEMES, VIEWS, Options, RenderError
+from vizgrad.render.images.options import (
+    DIRECTIONS,
+    FOLDS,
+    THEMES,
+    VIEWS,
+    Options,
+    RenderError,
+    add_arguments,
+    options_from,
+)
 
 if TYPE_CHECKING:
     from vizgrad.diagnose import DiagnosedTrace
@@ -20,7 +29,9 @@ __all__ = [
     "VIEWS",
     "Options",
     "RenderError",
+    "add_arguments",
     "check_output",
+    "options_from",
     "render",
 ]
 

@@ -11,7 +11,7 @@ from vizgrad.render.images.shots import Shot
 from vizgrad.render.images.storages import Memory
 
 _MOST_SHARED = 3  # storages beside a graph
-_MOST_STORAGES = 8  # in the memory view
+_MOST_STORAGES = 6  # in the memory view
 
 
 @dataclass
@@ -33,7 +33,9 @@ def figure_of(shot: Shot, *, moving: bool = False) -> Figure:
     if shot.options.view == "memory":
         keys = memory.ranked()
         shown = keys[:_MOST_STORAGES]
-        figure.memory = [memory.card(k, detailed=True) for k in (sorted(shown) if moving else shown)]
+        figure.memory = [
+            memory.card(k, detailed=True) for k in (sorted(shown) if moving else shown)
+        ]
         figure.memory += panels.unseen(shot.theme, len(storages) - len(shown), "more storage")
         return figure
     keys = memory.shared()

@@ -22,6 +22,7 @@ from vizgrad.render.images.still import blank, link_style, pulls, spacing
 from vizgrad.render.images.themes import THEMES
 
 GAP = 14  # points
+_HEAD = 8  # the length of an arrowhead
 Points = tuple[tuple[float, float], ...]
 
 
@@ -118,7 +119,8 @@ class Studio:
             sprites = [Sprite(link.kind, routes[_route(link, seats)]) for link in figure.links]
             for vertex in figure.vertices:
                 seat = seats[vertex.key]
-                label = vertex.card.label(*sizes[seat])
+                width, height = sizes[seat]
+                label = vertex.card.label(width, height - self.sizes[vertex.card].height)
                 sprites.append(Sprite(label, centres[seat], vertex.is_active))
             frames.append([sprite for sprite in sprites if sprite.points])
         return Reel(size, frames)
@@ -171,11 +173,13 @@ def _arrow(curve: Points, points_back: bool) -> str:
     """Shortens a curve at one end, and gives the room to an arrowhead."""
     tip, *rest = curve if points_back else curve[::-1]
     distances = [((x - tip[0]) ** 2 + (y - tip[1]) ** 2) ** 0.5 for x, y in rest]
-    far = next((n for n, distance in enumerate(distances) if distance > 10), len(rest) - 1)
-    share = min(1, 10 / (distances[far] or 1))
+    far = next((n for n, distance in enumerate(distances) if distance > _HEAD), len(rest) - 1)
+    share = min(1, _HEAD / (distances[far] or 1))
     neck = (tip[0] + (rest[far][0] - tip[0]) * share, tip[1] + (rest[far][1] - tip[1]) * share)
     shaft = [neck] * (far + 1) + rest[far:]
-    return f"{'s' if points_back else 'e'},{_text([tip])} {_text(shaft[:: 1 if points_back else -1])}"
+    return (
+        f"{'s' if points_back else 'e'},{_text([tip])} {_text(shaft[:: 1 if points_back else -1])}"
+    )
 
 
 def _route(link: Link, seats: dict[Hashable, Hashable]) -> tuple[Hashable, Hashable, str]:
@@ -189,7 +193,9 @@ def _seatings(figures: Sequence[Figure]) -> list[dict[Hashable, Hashable]]:
     seatings: list[dict[Hashable, Hashable]] = []
     before: dict[Hashable, Hashable] = {}
     for figure in figures:
-        seats = {vertex.key: before[vertex.key] for vertex in figure.vertices if vertex.key in before}
+        seats = {
+            vertex.key: before[vertex.key] for vertex in figure.vertices if vertex.key in before
+        }
         taken = set(seats.values())
         for vertex in figure.vertices:
             if vertex.key not in seats:
@@ -224,7 +230,9 @@ def film_of(figures: Sequence[Figure], options: Options, *, with_text: bool) -> 
     studio = Studio([*side, *others], options)
     width = studio.largest(side).width
     aside = [studio.column(shared, width), studio.column([legend] * len(figures), width)]
-    halves = [studio.column([cards[start : start + 4] for cards in memory]) for start in (0, 4)]
+    halves = [
+        studio.column([cards[part] for cards in memory]) for part in (slice(3), slice(3, None))
+    ]
     return Film(
         studio,
         studio.column(headings, 0),

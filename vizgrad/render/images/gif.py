@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from io import BytesIO
+from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from vizgrad.render import words
@@ -16,6 +19,7 @@ from vizgrad.render.narration import narrate
 MOST_FRAMES = 64
 _MOST_PIXELS = 3_000_000  # in a frame
 _DPI = 96
+_EXACT_COLOURS = 64
 _WHOLE_RUN = 25_000  # milliseconds that ordinary steps share
 
 
@@ -46,25 +50,28 @@ def _duration(shot: Shot, frames: int) -> int:
 
 
 def _in_one_palette(pngs: list[bytes]) -> list[Image.Image]:
-    """With one palette and no dithering, what does not change costs nothing and never flickers."""
+    """With one palette and no dithering, what does not change costs nothing and never flickers.
+
+    Pillow's own mapping to a palette is coarse enough to turn white paper grey.
+    """
 
     def opened(png: bytes) -> Image.Image:
         return Image.open(BytesIO(png)).convert("RGB")
 
-    size = opened(pngs[0]).size
-    colours: dict[tuple[int, ...], int] = {}
-    for png in pngs:
-        for pixels, colour in opened(png).getcolors(size[0] * size[1]) or ():
-            assert isinstance(colour, tuple)
-            colours[colour] = max(pixels, colours.get(colour, 0))
-    commonest = sorted(colours, key=colours.__getitem__, reverse=True)
-    # Pillow looks colours up by their top six bits, so one entry for each such cell is enough.
-    # The commonest are the fills; the rest are the edges of letters, which may be coarser.
-    cells = {tuple(part >> 5 for part in colour): colour for colour in reversed(commonest)}
-    chosen = list(dict.fromkeys([*commonest[:96], *cells.values()]))[:255]
-    palette = Image.new("P", (1, 1))
-    palette.putpalette([part for colour in chosen for part in colour])
-    return [
-        opened(png).crop((0, 0, *size)).quantize(palette=palette, dither=Image.Dither.NONE)
-        for png in pngs
-    ]
+    counts: Counter[Any] = Counter()
+    for image in map(opened, pngs):
+        counts |= Counter({rgb: n for n, rgb in image.getcolors(image.width * image.height) or ()})
+    ranked = [rgb for rgb, _ in counts.most_common()]
+    # The commonest colours are the fills. The rest are the edges of letters, and may be coarse.
+    coarse = {tuple(part >> 5 for part in rgb): rgb for rgb in reversed(ranked)}
+    palette = np.array(list(dict.fromkeys([*ranked[:_EXACT_COLOURS], *coarse.values()]))[:255])
+    nearest = np.zeros(2**24, np.uint8)
+    for colours in np.array_split(np.array(ranked), len(ranked) // 4096 + 1):
+        distances = ((colours[:, None] - palette) ** 2).sum(axis=2)
+        nearest[colours @ [1, 2**8, 2**16]] = distances.argmin(axis=1)
+    frames = []
+    for image in map(opened, pngs):
+        packed = np.frombuffer(image.tobytes("raw", "RGBX"), "<u4") & 0xFFFFFF
+        frames.append(Image.frombytes("P", image.size, nearest[packed].tobytes()))
+        frames[-1].putpalette(palette.astype(np.uint8).tobytes())
+    return frames

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from math import prod
+from textwrap import wrap
 
 from vizgrad.render import words
-from vizgrad.render.cells.memory import element_indices
+from vizgrad.render.cells.source import source_lines
+from vizgrad.render.images.grids import element_indices
 from vizgrad.render.images.markup import Card, Link, Vertex, band, clip, code, text
 from vizgrad.render.images.shots import Shot
 from vizgrad.render.scene import Box, Save
@@ -75,7 +77,7 @@ class GraphPart:
         for box in self.boxes.values():
             base = self.shot.scene.key_of(box.base) if box.base else None
             is_named = box.name or len(self.boxes) < 12
-            if base is not None and base != box.id and is_named:
+            if base is not None and base != box.id and is_named and len(self.boxes) <= _CROWDED:
                 self.legend.add("view")
                 yield Link(self.key(base), self.key(box.id), "view")
 
@@ -91,7 +93,7 @@ class GraphPart:
         rows = [self.heading(box)]
         if details := self.details(box):
             rows.append(details)
-        notes = [note for note in box.notes if note != "has .grad"]
+        notes = [note.replace("torch::autograd::", "") for note in box.notes if note != "has .grad"]
         if notes:
             rows.append(band(text(clip(" · ".join(notes), 64), theme.muted, 11)))
         if gradient := self.gradient(box):
@@ -139,7 +141,9 @@ class GraphPart:
             self.legend.add("version")
         if box.storage in self.storages:
             ink = theme.storage(box.storage).ink
-            right = text(f"■ storage {box.storage}" + "  " * bool(right), ink, 11, bold=True) + right
+            right = (
+                text(f"■ storage {box.storage}" + "  " * bool(right), ink, 11, bold=True) + right
+            )
         return band(left, right) if left or right else ""
 
     def gradient(self, box: Box) -> str:
@@ -174,11 +178,14 @@ class GraphPart:
         return band(left, text(save.versions and f"at {save.versions}", theme.muted, 11))
 
     def add_writes(self) -> None:
-        by_step: dict[int, list[SavedState]] = {}
-        for saved in self.shot.spoiled:
-            if saved.touches:
-                by_step.setdefault(saved.touches[0].at.index, []).append(saved)
-        for saves in list(by_step.values())[:_MOST_WRITES]:
+        """A line that spoils a save in every turn of a loop is shown for one turn."""
+        by_line: dict[int, list[SavedState]] = {}
+        for saved in (saved for saved in self.shot.spoiled if saved.touches):
+            at = saved.touches[0].at
+            alike = by_line.setdefault(at.step.place, [])
+            if not alike or alike[0].touches[0].at.index == at.index:
+                alike.append(saved)
+        for saves in list(by_line.values())[:_MOST_WRITES]:
             flags = self.shot.scene.flags
             targets = {self.shot.scene.key_of(s.info.node): flags[s.info.id] for s in saves[::-1]}
             nearest = [(box, flag) for box, flag in targets.items() if box is not None][::-1]
@@ -213,14 +220,22 @@ class GraphPart:
         theme, key = self.theme, ("write", at.index)
         flag = targets[0][1] if targets else "found"
         tone = theme.flag(flag)
-        title, where = (text(t, theme.paper, n, bold=True) for t, n in (("✎ write", 13), (self.where(at), 11)))
-        rows = [band(title, where, tone.ink)]
+        title = text("✎ the write", theme.paper, 13, bold=True)
+        rows = [band(title, text(self.where(at), theme.paper, 11, bold=True), tone.ink)]
         if at.site is not None:
-            statement = clip(" ".join(at.site.text.split()), _WIDEST)
-            rows.append(band(code(statement, theme.ink, bold=True)))
+            lines = source_lines(self.state.sources.get(at.site.file, ""))
+            statement = "".join(lines[at.site.line - 1 : at.site.line]).strip() or at.site.text
+            parts = wrap(
+                statement, 34, max_lines=3, placeholder=" …", subsequent_indent="\u00a0" * 2
+            )
+            rows += [band(code(part, theme.ink, bold=True), padding=2) for part in parts]
+        else:
+            effects = [*effects, "vizgrad.record() can find its line"]
+        if at.step.iterations:
+            effects = [f"in iteration {at.step.iterations[-1]:,}", *effects]
         if at.step.module:
             effects = [f"inside {at.step.module} ({at.step.module_type})", *effects]
-        rows += [band(text(clip(line, 60), theme.ink, 11), padding=3) for line in effects]
+        rows += [band(text(clip(line, 60), theme.ink, 11), padding=2) for line in effects]
         card = Card(tuple(rows), tone.ink, tone.tint, 2)
         self.vertices.append(Vertex(key, ("write", at.step.place), card))
         self.links += [Link(self.key(box), key, flag) for box, flag in targets]

@@ -13,6 +13,14 @@ from vizgrad.trace.events import Shape
 _MOST_EXACT = 2**22  # elements; a larger storage is cut along its length only
 
 
+def element_indices(region: Region) -> list[int]:
+    """Where in the storage each element lies, in row-major order."""
+    indices = [region.offset]
+    for size, stride in zip(region.shape, region.strides, strict=True):
+        indices = [start + n * stride for start in indices for n in range(size)]
+    return indices
+
+
 @dataclass(frozen=True)
 class Grid:
     size: int

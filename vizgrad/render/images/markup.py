@@ -13,6 +13,7 @@ SANS = "Liberation Sans,Arial,Helvetica,sans-serif"
 MONO = "DejaVu Sans Mono,Menlo,Consolas,monospace"
 
 _NOT_XML = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+_MARGIN = "\u00a0"
 
 
 def escape(content: str) -> str:
@@ -30,17 +31,27 @@ def text(content: str, color: str, size: int = 12, *, bold: bool = False, face: 
     if not content:
         return ""
     inner = f"<b>{escape(content)}</b>" if bold else escape(content)
-    return f'<font{attributes(color=color, point_size=size, face=face)}>{inner}</font>'
+    return f"<font{attributes(color=color, point_size=size, face=face)}>{inner}</font>"
 
 
 def code(content: str, color: str, size: int = 12, *, bold: bool = False) -> str:
     return text(content, color, size, bold=bold, face=MONO)
 
 
+def balanced(content: str, width: int) -> list[str]:
+    """Lines of about one length, so that no word is left alone on the last."""
+
+    def lines(width: int) -> list[str]:
+        return textwrap.wrap(content, width, max_lines=6, placeholder=" …", break_on_hyphens=False)
+
+    widest = lines(width)
+    even = lines(min(width, len(content) // max(len(widest), 1) + 16))
+    return even if len(even) == len(widest) < 6 else widest
+
+
 def paragraph(content: str, color: str, size: int, width: int, *, bold: bool = False) -> list[str]:
-    """Rows of wrapped text."""
-    lines = textwrap.wrap(content, width, max_lines=6, placeholder=" …", break_on_hyphens=False)
-    return [row(cell(text(line, color, size, bold=bold), height=size + 5)) for line in lines]
+    lines = balanced(content, width)
+    return [row(cell(text(line, color, size, bold=bold), height=size + 6)) for line in lines]
 
 
 def attributes(**values: object) -> str:
@@ -61,15 +72,16 @@ def table(rows: Iterable[str], **values: object) -> str:
     return f"<table{attributes(**values)}>{''.join(rows)}</table>"
 
 
-def band(left: str, right: str = "", fill: str = "", padding: int = 4) -> str:
-    """A row of a card, with something at each end."""
-    ends = [cell(left), cell(width=10), cell(right, "right")] if right else [cell(left)]
+def band(left: str, right: str = "", fill: str = "", padding: int = 3) -> str:
+    """A row of a card, with something at each end. The margins absorb another font's excess."""
+    ends = [cell(_MARGIN + left + _MARGIN * (not right))]
+    ends += [cell(width=12), cell(right + _MARGIN, "right")] if right else []
     return row(cell(table([row(*ends)]), bgcolor=fill, cellpadding=padding))
 
 
 @dataclass(frozen=True)
 class Card:
-    """A framed table, which an animation may stretch to the size of its largest form."""
+    """A table of one column, framed if it has a colour."""
 
     rows: tuple[str, ...]
     color: str = ""
@@ -77,15 +89,13 @@ class Card:
     border: int = 1
     padding: int = 0
 
-    def label(self, width: float = 0, height: float = 0) -> str:
+    def label(self, width: float = 0, more_height: float = 0) -> str:
+        """An animation stretches a card to the size of its largest form."""
+        border = self.border if self.color else 0
+        strut = cell(width=int(width) - 2 * border, height=int(more_height), cellpadding=0)
+        rows = [*self.rows, row(strut)] if width else self.rows
         return table(
-            self.rows,
-            border=self.border if self.color else 0,
-            color=self.color,
-            bgcolor=self.fill,
-            cellpadding=self.padding,
-            width=int(width) or None,
-            height=int(height) or None,
+            rows, border=border, color=self.color, bgcolor=self.fill, cellpadding=self.padding
         )
 
 

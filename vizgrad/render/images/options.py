@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass, fields
 
 VIEWS = ("graph", "memory")
 DIRECTIONS = ("down", "right", "up", "left")
@@ -33,3 +34,25 @@ class Options:
             raise RenderError(f"there is no step {self.step}: steps are counted from 1")
         if not self.time_limit > 0:
             raise RenderError(f"the time limit must be above 0 seconds, not {self.time_limit:g}")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """One flag for each option."""
+    add = parser.add_argument
+    add(
+        "--step",
+        type=int,
+        metavar="N",
+        help="the step to draw, from 1 (default: the first finding, else the fullest graph)",
+    )
+    add("--view", choices=VIEWS, help="the graph, or storages and their views (default: graph)")
+    add("--direction", choices=DIRECTIONS, help="of the forward pass (default: down)")
+    add("--theme", choices=THEMES, help="(default: light)")
+    add("--fold", choices=FOLDS, help="loops and modules (default: auto, for large graphs)")
+    add("--focus", metavar="NAME|N", help="draw only one tensor's history, or finding N")
+    add("--time-limit", type=float, metavar="SECONDS", help="for Graphviz (default: 60)")
+
+
+def options_from(arguments: Namespace) -> Options:
+    given = {field.name: getattr(arguments, field.name) for field in fields(Options)}
+    return Options(**{name: value for name, value in given.items() if value is not None})

@@ -39,8 +39,8 @@ function showSource(frame) {
     const [mark, role] = frame.marks[index + 1] ?? ["", ""];
     const isCurrent = index + 1 === frame.line;
     line.className = ["line", role, line.onclick && "visited", isCurrent && "current"].filter(Boolean).join(" ");
-    line.lastChild.textContent = mark;
-    line.querySelector(".note").textContent = (frame.notes[index + 1] ?? []).join("; ");
+    line.lastChild.textContent = frame.notes[index + 1] ? "" : mark;
+    line.querySelector(".note").textContent = (frame.notes[index + 1] ?? []).map((note) => note.join(" ")).join("\n");
     if (isCurrent) line.scrollIntoView({ block: "nearest" });
   });
 }
@@ -50,7 +50,7 @@ function showDrawings(frame) {
   before.forEach((sprite) => sprite.classList.remove("shown"));
   const now = ["aside", "stage"].flatMap((name) => frame[name].map((number) => byId(name + number)));
   now.forEach((sprite) => sprite.classList.add("shown"));
-  byId("stage" + frame.focus)?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  byId("stage" + frame.active.at(-1))?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 function fit() {

@@ -104,7 +104,7 @@ def _drawing(studio: Studio, reel: Reel, name: str, frames: list[dict[str, Any]]
     numbers = {sprite: number for number, sprite in enumerate(distinct)}
     for frame, sprites in zip(frames, reel.frames, strict=True):
         frame[name] = [numbers[sprite] for sprite in sprites]
-        frame.update({"focus": numbers[sprite] for sprite in sprites if sprite.is_active})
+        frame.setdefault("active", []).extend(numbers[s] for s in sprites if s.is_active)
     source = studio.pinned(numbers, reel.size, name, pad="0.05")
     svg = studio.run([source], "svg")[0].decode()
     return re.sub(r"<!--.*?-->|<title>.*?</title>|\n(?=<)", "", svg[svg.index("<svg") :])

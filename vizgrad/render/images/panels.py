@@ -8,7 +8,17 @@ from textwrap import wrap
 from vizgrad.diagnose import Finding
 from vizgrad.render import words
 from vizgrad.render.cells.source import Mark, source_lines, source_marks
-from vizgrad.render.images.markup import Card, band, cell, code, paragraph, row, table, text
+from vizgrad.render.images.markup import (
+    Card,
+    balanced,
+    band,
+    cell,
+    code,
+    paragraph,
+    row,
+    table,
+    text,
+)
 from vizgrad.render.images.shots import Shot, file_name
 from vizgrad.render.images.themes import Theme
 from vizgrad.render.narration import narrate
@@ -16,6 +26,7 @@ from vizgrad.trace import Moment
 
 _MOST_LINES = 28  # of one file; a longer one is cut down to the lines around what matters
 _MOST_FILES = 3
+_GLYPHS = {"saved": "◆", "write": "✎", "needed": "▲", "context": "↳"}
 _WIDEST = 76  # characters of source before it wraps
 
 
@@ -24,22 +35,29 @@ def heading(shot: Shot, *, moving: bool) -> Card:
     rows = paragraph(shot.caption, theme.muted, 12, 140)
     if shot.finding and not moving:
         title = f"{shot.finding.title[:1].upper()}{shot.finding.title[1:]}: {shot.finding.headline}"
-        rows += paragraph(_plain(title), theme.found.ink, 20, 88, bold=True)
+        rows += paragraph(_plain(title), theme.found.ink, 20, 96, bold=True)
     if shot.title:
         rows += paragraph(shot.title, theme.ink, 20, 80, bold=True)
+        for saved in shot.spoiled[:1]:
+            node = shot.state.nodes[saved.info.node].info.name
+            said_so = f"{node} needs {words.saved_name(saved)} as it was saved, but it has been"
+            rows += paragraph(
+                f"{said_so} written since: backward will fail.", theme.pending.ink, 15, 128
+            )
     else:
         said = narrate(shot.trace, shot.state.now.index, shot.state)
         ink = theme.ink if said.tone == "plain" or not moving else theme.flag(said.tone).ink
-        rows += paragraph(said.text, ink, 15, 120)
-    return Card(tuple(rows), padding=1)
+        rows += paragraph(said.text, ink, 15, 128)
+    return Card((*rows, row(cell(height=6))), padding=1)
 
 
-def story(shot: Shot) -> dict[str, dict[int, list[str]]]:
-    """The finding's notes, by file and line."""
-    notes: dict[str, dict[int, list[str]]] = {}
+def story(shot: Shot) -> dict[str, dict[int, list[tuple[str, str]]]]:
+    """The finding's notes, each with a glyph, by file and line."""
+    notes: dict[str, dict[int, list[tuple[str, str]]]] = {}
     for note in shot.finding.notes if shot.finding else ():
         if note.at.file and note.at.line:
-            notes.setdefault(note.at.file, {}).setdefault(note.at.line, []).append(_plain(note.text))
+            beside = notes.setdefault(note.at.file, {}).setdefault(note.at.line, [])
+            beside.append((_GLYPHS[note.role], _plain(note.text)))
     return notes
 
 
@@ -57,16 +75,13 @@ def sources(shot: Shot, *, moving: bool) -> Iterator[Card]:
             yield _source(shot, file, notes.get(file, {}))
 
 
-def _source(shot: Shot, file: str, notes: dict[int, list[str]]) -> Card:
+def _source(shot: Shot, file: str, notes: dict[int, list[tuple[str, str]]]) -> Card:
     theme, lines = shot.theme, source_lines(shot.trace.sources[file])
     marks = source_marks(shot.state, shot.scene.flags, file)
     current = current_line(shot.state.now, file)
-    if notes and shot.finding:
-        marks = {}
-        moments = {"◆": shot.finding.saved, "▲": shot.finding.needed, "✎": shot.finding.write}
-        for glyph, moment in moments.items():
-            if moment and moment.file == file and moment.line:
-                marks[moment.line] = Mark(glyph, "", "found", True)
+    if notes:
+        telling = (line for line, said in notes.items() if any(glyph != "↳" for glyph, _ in said))
+        marks = dict.fromkeys(telling, Mark("", "", "found", True))
     wanted = {*notes, current, *(line for line, mark in marks.items() if mark.urgent)} - {0}
     rows, previous = [], 0
     for number in _excerpt(lines, wanted or {len(lines)}):
@@ -87,11 +102,14 @@ def _source(shot: Shot, file: str, notes: dict[int, list[str]]) -> Card:
                 cell(text(remark * is_first, ink, 11, bold=bool(tone)), "right", bgcolor=fill),
             ]
             rows.append(row(*cells))
-        for note in notes.get(number, ()):
-            glyph = text(mark.glyph if mark else "↳", ink, bold=True)
+        for sign, note in notes.get(number, ()):
+            ink = theme.muted if sign == "↳" else theme.found.ink
+            glyph = text(sign, ink, bold=True)
             for index, part in enumerate(wrap(note, _WIDEST, max_lines=3)):
                 remark = cell(text(f"\u00a0\u00a0{part}", ink, bold=True), bgcolor=fill, colspan=2)
-                rows.append(row(cell(glyph * (not index), "right", bgcolor=fill, colspan=2), remark))
+                rows.append(
+                    row(cell(glyph * (not index), "right", bgcolor=fill, colspan=2), remark)
+                )
     title = band(text(file_name(file), theme.ink, bold=True), fill=theme.node)
     body = row(cell(table(rows, cellpadding=1), cellpadding=4))
     return Card((title, body), theme.rule, theme.panel)
@@ -126,7 +144,7 @@ def reasons(finding: Finding) -> list[tuple[str, str]]:
 def advice(shot: Shot) -> Iterator[Card]:
     rows, ink = [], shot.theme.ink
     for title, prose in reasons(shot.finding) if shot.finding else ():
-        first, *rest = wrap(f"{title}: {prose}", _WIDEST, max_lines=6, placeholder=" …")
+        first, *rest = balanced(f"{title}: {prose}", _WIDEST + 6)
         lead = text(f"{title}:", ink, 13, bold=True) + text(first[len(title) + 1 :], ink, 13)
         rows += [row(cell(lead, height=20)), *(row(cell(text(line, ink, 13))) for line in rest)]
     if rows:

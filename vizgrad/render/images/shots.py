@@ -21,6 +21,8 @@ from vizgrad.trace import events as ev
 from vizgrad.trace.records import NodeState, SavedState
 
 MOST_UNFOLDED = 40  # nodes; a larger graph is folded by loop and module
+MOST_RANKS = 14  # and so is one with a longer path, which would not fit a slide
+_MOST_KEPT = 3  # nodes with their iteration or module: one story's, and not its repeats
 MOST_BOXES = 120  # past this, whatever lies between the interesting nodes is folded too
 _AT_ENDS, _AROUND = 8, 2  # boxes that stay in sight then: at each end, and around a kept node
 
@@ -66,10 +68,8 @@ class Shot:
 
 
 def file_name(file: str) -> str:
-    """A notebook's cells are kept in files whose names mean nothing."""
-    path = PurePath(file)
-    is_cell = path.parent.name.startswith("ipykernel_") or file.startswith("<ipython-input")
-    return "notebook cell" if is_cell else path.name
+    """A picture goes to other people, so it names no folder."""
+    return PurePath(file).name
 
 
 class TightFolding(Folding):
@@ -78,6 +78,7 @@ class TightFolding(Folding):
     def fold(
         self, nodes: Sequence[NodeState], keep: Collection[NodeState]
     ) -> list[NodeState | Group]:
+        keep = list(keep)[:_MOST_KEPT]
         items = super().fold(nodes, keep)
         if len(items) <= MOST_BOXES:
             return items
@@ -100,9 +101,17 @@ def _merged(run: Sequence[NodeState | Group]) -> Group:
     return Group((Level(title + ", …" * (len(kinds) > 3)),), members)
 
 
-def folding_for(node_count: int, options: Options) -> Folding | None:
-    is_large = options.fold == "auto" and node_count > MOST_UNFOLDED
-    return TightFolding() if is_large or options.fold == "always" else None
+def folding_for(
+    state: State, focus: Collection[int] | None, options: Options, later_size: int = 0
+) -> Folding | None:
+    if options.fold != "auto":
+        return TightFolding() if options.fold == "always" else None
+    ranks: dict[int, int] = {}
+    for key, node in state.nodes.items():
+        if not focus or key in focus:
+            ranks[key] = 1 + max((ranks.get(edge, 0) for edge, _ in node.info.edges), default=0)
+    is_large = max(len(ranks), later_size) > MOST_UNFOLDED
+    return TightFolding() if is_large or max(ranks.values(), default=0) > MOST_RANKS else None
 
 
 def nodes_named(state: State, name: str) -> set[int]:
@@ -121,9 +130,24 @@ def unknown_name(name: str, names: Collection[str], where: str = "") -> RenderEr
 
 
 def _byproducts(state: State) -> set[int]:
-    """To word its error, autograd rebuilds a saved view's grad_fn. No gradient flows there."""
-    made = (node for node in state.nodes.values() if node.made.step.kind == "node")
-    return {node.info.id for node in made if node.made.step.grad != "on" and not node.info.leaf}
+    """Dead ends that no gradient can reach, and that no line of the user's asked for.
+
+    To word its error, autograd rebuilds a saved view's grad_fn. And after a write to a view,
+    CopySlices keeps the view's old node alive, although it bypasses it.
+    """
+    nodes = state.nodes.values()
+    used = {edge for node in nodes for edge, _ in node.info.edges}
+    bypasses = {node.info.edges[0] for node in nodes if node.info.inner and node.info.edges}
+    found = set()
+    for node in nodes:
+        if node.info.id in used or node.saved or len(node.info.edges) != 1:
+            continue
+        tensor = state.tensors.get(node.tensor)
+        is_left = tensor is None or tensor.info.node != node.info.id
+        is_for_message = node.made.step.kind == "node" and node.made.step.grad != "on"
+        if is_for_message or (is_left and node.info.edges[0] in bypasses):
+            found.add(node.info.id)
+    return found
 
 
 def _graph_sizes(trace: Trace) -> Iterator[tuple[int, int]]:
@@ -158,7 +182,8 @@ class Camera:
         self._finding = self._numbered_finding() if self._focus.isdecimal() else None
         self._sizes = list(_graph_sizes(self.trace))
         self.step = self._chosen_step()  # from 0
-        self._folding = folding_for(max(self._sizes, default=(0, 0))[0], self.options)
+        most_alive = max(self._sizes, default=(0, 0))[0]
+        self._folding = folding_for(self.trace.state_at(self.step), None, self.options, most_alive)
 
     def _numbered_finding(self) -> Finding:
         if not 1 <= int(self._focus) <= len(self.findings):
@@ -223,11 +248,10 @@ class Camera:
             if finding and saved.info.id == finding.saved_id and saved.touches:
                 wrote = saved.touches[0].at.index
                 keep += [key for key, node in state.nodes.items() if node.made.index == wrote][-1:]
-        if byproducts := _byproducts(state):
-            focus = (focus or {*state.nodes, *state.tensors}) - byproducts
-        folding = self._folding if moving else folding_for(len(state.nodes.keys() & (focus or state.nodes)), self.options)
+        focus = (focus or {*state.nodes, *state.tensors}) - (byproducts := _byproducts(state))
+        folding = self._folding if moving else folding_for(state, focus, self.options)
         scene = Scene(state, self.findings, folding=folding, focus=focus, keep=keep)
-        scene.hidden -= len(byproducts)
+        scene.hidden = max(0, scene.hidden - len(byproducts))
         return Shot(self.trace, scene, self.options, finding)
 
     def _finding_at(self, state: State) -> Finding | None:

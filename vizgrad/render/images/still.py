@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import graphviz
@@ -16,6 +16,7 @@ from vizgrad.render.images.themes import THEMES, Theme
 
 _RANKDIRS = {"down": "TB", "right": "LR", "up": "BT", "left": "RL"}
 _HUGE = 300  # vertices, past which the layout is hurried
+_MOST_ROWS = 36  # in one column of storages
 PAD = 18  # points around a picture
 
 
@@ -79,8 +80,8 @@ def digraph_of(figure: Figure, options: Options, kind: Any = graphviz.Digraph) -
         unseen = {"label": "", "peripheries": "0", "margin": "0"}
         with graph.subgraph(name="cluster_side", graph_attr=unseen) as cluster:
             cluster.node("side", f"<{label}>")
-    if figure.memory:
-        graph.node("memory", f"<{_side_by_side(columns_of(figure.memory))}>")
+    for number, column in enumerate(_columns(figure.memory)):
+        graph.node(f"memory{number}", f"<{stack(column)}>")
     names = {vertex.key: f"n{number}" for number, vertex in enumerate(figure.vertices)}
     for vertex in figure.vertices:
         graph.node(names[vertex.key], f"<{vertex.card.label()}>")
@@ -91,13 +92,16 @@ def digraph_of(figure: Figure, options: Options, kind: Any = graphviz.Digraph) -
     return graph
 
 
-def columns_of(cards: Sequence[Card]) -> list[Sequence[Card]]:
-    middle = (len(cards) + 1) // 2
-    return [cards[:middle], cards[middle:]] if len(cards) > 4 else [cards]
+def _columns(cards: Sequence[Card]) -> list[Sequence[Card]]:
+    """One column, or two of about one height. A card's rows stand in for its height."""
+    ends = list(accumulate("".join(card.rows).count("<tr>") for card in cards))
+    if len(cards) < 2 or ends[-1] < _MOST_ROWS:
+        return [cards] if cards else []
+    middle = min(range(1, len(cards)), key=lambda n: abs(2 * ends[n - 1] - ends[-1]))
+    return [cards[:middle], cards[middle:]]
 
 
 def _side_by_side(columns: Sequence[Sequence[Card]]) -> str:
-    """Graphviz stretches a short column to the height of the rest, unless it is an image."""
     cells = [cell(stack(column), valign="top") for column in columns if column]
     return table([row(cell(width=14).join(cells))])
 

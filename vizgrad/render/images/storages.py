@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
+from vizgrad.layout import is_contiguous
 from vizgrad.render import words
-from vizgrad.render.cells.memory import element_indices, storage_in_question
-from vizgrad.render.images.grids import Grid
+from vizgrad.render.cells.memory import storage_in_question
+from vizgrad.render.images.grids import Grid, element_indices
 from vizgrad.render.images.markup import Card, band, cell, clip, code, row, table, text
 from vizgrad.render.images.shots import Shot
 from vizgrad.render.scene import describe_save
+from vizgrad.trace import events as ev
 from vizgrad.trace.records import SavedState, StorageState, TensorState
 from vizgrad.trace.values import MAX_ELEMENTS
 
@@ -30,6 +33,10 @@ class Tile(NamedTuple):
     name: str
     notes: list[str]
     cells: Mapping[int, Paint]
+
+    @property
+    def remarks(self) -> str:
+        return "".join(f'{note}\u00a0<br align="left"/>' for note in self.notes)
 
 
 class Memory:
@@ -95,8 +102,9 @@ class _StorageCard:
         self.shot, self.state, self.theme = memory.shot, memory.state, memory.shot.theme
         self.tone = self.theme.storage(storage.number)
         self.tensors, self.saves = memory.tensors[storage.id], memory.saves[storage.id]
-        holders = [*(t.info for t in self.tensors), *(s.info for s in self.saves)]
-        first = holders[0] if holders else None
+        self.holders: list[ev.TensorSeen | ev.Saved] = [tensor.info for tensor in self.tensors]
+        self.holders += [saved.info for saved in self.saves]
+        first = self.holders[0] if self.holders else None
         self.grid = Grid.fitting(storage.size, first, *((10, 12) if detailed else (4, 12)))
         if detailed and not self.grid.is_exact:
             self.grid = Grid.fitting(storage.size, first, 8, 16)
@@ -111,12 +119,36 @@ class _StorageCard:
             facts.append("a cell is a block of elements")
         title = text(f"■ storage {storage.number}", self.tone.ink, 13, bold=True)
         rows = [band(title, text(" · ".join(filter(None, facts)), theme.muted, 11), theme.panel)]
-        sections = [("", [*self.values(), *self.marks()]), *self.counters()]
-        is_flat = self.grid.rows == 1 or not self.has_text
+        sections = self.unshared() or [("", [*self.values(), *self.marks()]), *self.counters()]
+        is_flat = self.grid.rows == 1 or not self.has_text or len(sections) == 1
         body = self.stacked(sections) if is_flat else self.side_by_side(sections)
         if body:
-            rows.append(row(cell(table(body, cellpadding=2), cellpadding=4)))
+            rows.append(row(cell(table(body, cellpadding=2), cellpadding=5)))
         return Card(tuple(rows), self.tone.ink, theme.paper)
+
+    def unshared(self) -> list[tuple[str, list[Tile]]]:
+        """A storage that one thing fills in order needs only one grid, with its values."""
+        holders = self.holders
+        is_spoiled = self.storage.id in self.memory.spoiled
+        fills = all(
+            prod(h.shape) == self.storage.size and is_contiguous(h.shape, h.strides)
+            for h in holders
+        )
+        if not holders or self.tensors[1:] or is_spoiled or self.storage.marks or not fills:
+            return []
+        theme, info = self.theme, holders[0]
+        everything = dict.fromkeys(self.grid.covered(info), Paint(self.tone.tint))
+        tile = next(self.values(), Tile("", [], everything))
+        version = self.state.version(info.counter)
+        notes = [words.shape_text(info.shape) + f" · version {version}" * (version is not None)]
+        if savers := [self.state.nodes[saved.info.node].info.name for saved in self.saves]:
+            notes.append(f"◆ saved by {words.listing(savers, 2)}")
+        name = (
+            self.memory.name(self.tensors[0]) if self.tensors else words.saved_name(self.saves[0])
+        )
+        title = code(clip(name.removeprefix("its "), 32), theme.ink, bold=True)
+        said = [text(note, theme.muted, 11) for note in notes]
+        return [("", [Tile(title, [*said, *tile.notes], tile.cells)])]
 
     def stacked(self, sections: Sequence[tuple[str, list[Tile]]]) -> list[str]:
         rows = []
@@ -124,8 +156,8 @@ class _StorageCard:
             if heading:
                 rows.append(row(cell(heading, colspan=3)))
             for tile in tiles:
-                notes = '<br align="left"/>'.join([*tile.notes, ""]) if tile.notes else ""
-                rows.append(row(cell(tile.name), cell(self.draw(tile)), cell(notes)))
+                name, notes = cell(tile.name, cellpadding=3), cell(tile.remarks, cellpadding=3)
+                rows.append(row(name, cell(self.draw(tile)), notes))
         return rows
 
     def side_by_side(self, sections: Sequence[tuple[str, list[Tile]]]) -> list[str]:
@@ -138,8 +170,8 @@ class _StorageCard:
                 some = tiles[start : start + across]
                 rows.append(row(*(cell(tile.name) for tile in some)))
                 rows.append(row(*(cell(self.draw(tile)) for tile in some)))
-                notes = ('<br align="left"/>'.join([*t.notes, ""]) if t.notes else "" for t in some)
-                rows.append(row(*(cell(note, valign="top") for note in notes)))
+                rows.append(row(*(cell(tile.remarks, valign="top") for tile in some)))
+                rows.append(row(*(cell(width=max(170, 54 * self.grid.columns + 16)) for _ in some)))
         return rows
 
     def draw(self, tile: Tile) -> str:
@@ -171,7 +203,9 @@ class _StorageCard:
         writes = writes or [write for write in self.storage.writes if write.at.index == now][-1:]
         tone = theme.flag(flags[spoiled[0].info.id]) if spoiled else theme.active
         written = self.grid.covered(writes[0].info) if writes else frozenset()
-        where = [text(words.where(w.at, self.state.header), tone.ink, 11, bold=True) for w in writes]
+        where = [
+            text(words.where(w.at, self.state.header), tone.ink, 11, bold=True) for w in writes
+        ]
         numbers = self.numbers(self.storage.values)
         if numbers is not None:
             cells = {n: Paint(theme.paper, code(v, theme.ink, 11)) for n, v in enumerate(numbers)}
@@ -209,13 +243,16 @@ class _StorageCard:
     def counters(self) -> Iterator[tuple[str, list[Tile]]]:
         flags = self.shot.scene.flags
         saves = [s for s in self.saves if self.detailed or s.info.id in flags]
-        keys = dict.fromkeys(holder.info.counter for holder in (*self.tensors, *saves))
+        keys = dict.fromkeys(
+            [t.info.counter for t in self.tensors] + [s.info.counter for s in saves]
+        )
         for key in list(keys)[:_MOST_COUNTERS]:
             tensors = [tensor for tensor in self.tensors if tensor.info.counter == key]
             kept = [saved for saved in saves if saved.info.counter == key]
             shown = self.telling(tensors)
-            tiles = [*map(self.tensor, shown), *map(self.save, kept[:_MOST_SAVES])]
-            more = {"more tensor": len(tensors) - len(shown), "more save": len(kept) - _MOST_SAVES}
+            most = _MOST_SAVES if self.detailed else 1
+            tiles = [*map(self.tensor, shown), *map(self.save, kept[:most])]
+            more = {"more tensor": len(tensors) - len(shown), "more save": len(kept) - most}
             unseen = [words.count(number, noun) for noun, number in more.items() if number > 0]
             yield self.counter(key, " and ".join(unseen)), tiles
         if len(keys) > _MOST_COUNTERS:
@@ -226,8 +263,11 @@ class _StorageCard:
         """The base, what the finding is about, and then the newest that have names."""
         finding = self.shot.finding
         about = {*(finding.tensor_ids if finding else ()), *(t.info.id for t in tensors[:1])}
+        about |= {saved.info.tensor for saved in self.saves[:1]}
         ranks = {t.info.id: (t.info.id in about, self.memory.is_named(t)) for t in tensors}
         chosen = sorted(ranks, key=lambda key: (ranks[key], key))[-_MOST_TENSORS:]
+        if not self.detailed:
+            chosen = [key for key in chosen if any(ranks[key])]
         return [tensor for tensor in tensors if tensor.info.id in chosen]
 
     def counter(self, key: int, unseen: str) -> str:
@@ -236,7 +276,9 @@ class _StorageCard:
         if counter is None:
             absent = "" if self.state.header.engine == "kaldi" else "no version counter"
             return text(f"{absent} {rest}".strip(), theme.muted, 11)
-        heading = text(f"counter {counter.number} is at version {counter.version}", theme.ink, 11, bold=True)
+        heading = text(
+            f"counter {counter.number} is at version {counter.version}", theme.ink, 11, bold=True
+        )
         if counter.bumps:
             rest = f"since {words.where(counter.bumps[-1].at, self.state.header)} {rest}"
         return heading + text(rest and f"  {rest.strip()}", theme.muted, 11)
@@ -252,6 +294,8 @@ class _StorageCard:
         is_base = any(other.info.base == info.id for other in self.tensors)
         relation = "base" if is_base else words.relation(self.state, tensor)
         notes = [clip(" · ".join(filter(None, [words.shape_text(info.shape), relation])), 44)]
+        if info.base and not tensor.name and tensor.made.step.iterations:
+            notes[0] += f" · iteration {tensor.made.step.iterations[-1]:,}"
         if self.detailed and len(self.tensors) > 1:
             notes.append(f"strides {list(info.strides)} · offset {info.offset}")
         name = code(clip(self.memory.name(tensor), 32), theme.ink, bold=True)
@@ -264,7 +308,9 @@ class _StorageCard:
         covered = self.grid.covered(saved.info)
         if not flag:
             note = text(f"by {node}" + (then and f" at {then}"), theme.muted, 11)
-            return Tile(text("◆ saved", theme.muted), [note], dict.fromkeys(covered, Paint(theme.rule)))
+            return Tile(
+                text("◆ saved", theme.muted), [note], dict.fromkeys(covered, Paint(theme.rule))
+            )
         tone = theme.flag(flag)
         self.memory.legend.add(flag)
         writes = [self.grid.covered(touch.write.info) for touch in saved.touches if touch.write]
@@ -273,9 +319,11 @@ class _StorageCard:
         if numbers := self.numbers_when_saved(saved):
             for index in covered:
                 ink = tone.ink if index in hit else theme.ink
-                fill = tone.tint if index in hit else theme.paper
+                fill = tone.tint if index in hit else self.tone.tint
                 cells[index] = Paint(fill, code(numbers[index], ink, 11, bold=index in hit))
-        stale = f"{'▲' if flag == 'found' else '△'} STALE" + (now and f": saved at {then}, now {now}")
+        stale = f"{'▲' if flag == 'found' else '△'} STALE" + (
+            now and f": saved at {then}, now {now}"
+        )
         notes = [text(stale, tone.ink, 11, bold=True), text(f"for {node}", theme.muted, 11)]
         return Tile(text("◆ as saved" if numbers else "◆ saved", tone.ink, bold=True), notes, cells)
 
