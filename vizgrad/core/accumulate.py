@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
 
 from vizgrad import layout
-from vizgrad.core import backend, modes, probe
-from vizgrad.core.graph import FIRST_IN_LINE, Gradient, Node, lock, meta_of
+from vizgrad.core import modes, probe
+from vizgrad.core.graph import FIRST_IN_LINE, Gradient, Node, as_array, as_tensor, lock, meta_of
 from vizgrad.core.impl import adopt
+from vizgrad.core.options import CPU, contiguous_format
+from vizgrad.ops.declaration import Array
 
 if TYPE_CHECKING:
     from vizgrad.core.tensor import Tensor
@@ -23,13 +28,14 @@ class AccumulateGrad(Node):
         super().__init__((), (meta_of(variable),))
         self.variable = variable
         self.sequence_nr = FIRST_IN_LINE
+        self.on_arrays = True
 
     def name(self) -> str:
         return "torch::autograd::AccumulateGrad"
 
     def apply(self, grads: list[Gradient], wanted: Sequence[bool] | None) -> list[Gradient]:
-        leaf, (grad,) = self.variable, grads
-        if grad is None:
+        leaf = self.variable
+        if grads[0] is None:
             return []
         if leaf.grad_fn is not None:
             raise RuntimeError("leaf variable has been moved into the graph interior")
@@ -37,11 +43,11 @@ class AccumulateGrad(Node):
             return []
         with lock:
             if leaf._grad is None:
-                leaf._grad = _first_grad(leaf, grad)
+                leaf._grad = _first_grad(leaf, grads)
             elif modes.local.state.grad_enabled:
-                leaf._grad = leaf._grad + grad
+                leaf._grad = leaf._grad + as_tensor(grads[0])
             else:
-                leaf._grad.add_(grad)
+                leaf._grad.add_(as_tensor(grads[0]))
         if probe.current is not None:
             probe.current.grad_set(leaf)
         for hook in list((leaf._post_accumulate_hooks or {}).values()):
@@ -49,18 +55,49 @@ class AccumulateGrad(Node):
                 raise RuntimeError("Tensor post accumulate grad hooks should return None.")
         return []
 
+    def apply_to_arrays(self, grads: list[Gradient]) -> list[Gradient]:
+        return self.apply(grads, None)
 
-def _first_grad(leaf: Tensor, grad: Tensor) -> Tensor:
-    """A private copy of `grad`, laid out as the leaf is."""
-    shape, strides, _ = leaf._geometry()
-    if not layout.is_dense(shape, strides):
-        strides = layout.contiguous_strides(shape)
+
+def _holders(box: list[Any]) -> int:
+    return sys.getrefcount(box[0])
+
+
+_ONLY_THE_BOX = _holders([object()])
+
+
+def _first_grad(leaf: Tensor, grads: list[Gradient]) -> Tensor:
+    """The gradient as a tensor of the leaf's own, laid out as the leaf is.
+
+    PyTorch takes over a gradient that is laid out right and that nobody else holds. Any other it
+    copies, and that write leaves the new `.grad` at version 1.
+    """
+    unshared = _holders(grads) == _ONLY_THE_BOX
+    grad, (shape, strides, _) = grads[0], leaf._geometry()
+    dense = leaf._strides is None or layout.is_dense(shape, strides)
     if modes.local.state.grad_enabled:
-        return grad.new_empty_strided(shape, strides).copy_(grad)
-    # PyTorch takes over a gradient that is laid out right. Any other it copies, with one write.
+        if not dense:
+            return cast("Tensor", grad).clone(memory_format=contiguous_format)
+        return cast("Tensor", grad).new_empty_strided(shape, strides).copy_(grad)
+    array = as_array(grad)
+    if not dense:
+        return adopt(array.copy(), leaf._device, None, 0)
     fits = all(
-        size == 1 or actual == wanted
-        for size, actual, wanted in zip(shape, grad.stride(), strides, strict=True)
+        size == 1 or actual == wanted * array.itemsize
+        for size, actual, wanted in zip(shape, array.strides, strides, strict=True)
     )
-    values = backend.copy(grad._device, grad._array, "K")
-    return adopt(values, grad._device, strides, 0 if fits else 1)
+    if not (fits and unshared and type(grad) is np.ndarray and _owns_its_memory(grad)):
+        array = np.array(array, order="C") if leaf._device is CPU else array.copy()
+    return adopt(array, leaf._device, strides, 0 if fits and unshared else 1)
+
+
+def _owns_its_memory(array: Array) -> bool:
+    """Whether no other array shows the same memory, as far as reference counts can tell."""
+    if array.base is None:
+        return bool(array.flags.writeable)
+    return (
+        type(array.base) is np.ndarray
+        and array.base.flags.owndata
+        and array.base.size == array.size
+        and _holders([array.base]) == _ONLY_THE_BOX + 1
+    )

@@ -275,7 +275,7 @@ def _start_write(op: Op, args: Sequence[Any]) -> OpNode | None:
 def _finish_write(node: OpNode, target: Tensor, on_arrays: bool) -> None:
     node.metas = (meta_of(target),)
     node.on_arrays = on_arrays and node.plan.op.on_arrays
-    views.rebase_history(target, node, 0)
+    views.rebase_history(target, node, 0, at_once=bool(node.plan.outputs))
     if node.plan.outputs:
         node.save_outputs((target,))
 
@@ -300,9 +300,9 @@ def _suits_arrays(op: Op, args: Sequence[Any], result: Tensor) -> bool:
     dtype = result._array.dtype
     if not op.on_arrays or result._device is not CPU or dtype.itemsize < 4:
         return False
-    for arg in args:
+    for position, arg in enumerate(args):
         if isinstance(arg, TensorImpl):
-            if arg._device is not CPU or (arg._array.dtype != dtype and arg._array.dtype != bool):
+            if arg._device is not CPU or (arg._array.dtype != dtype and position in op.operands):
                 return False
         elif isinstance(arg, np.generic):
             return False

@@ -122,12 +122,13 @@ class GraphTask:
             queued = self._queued() if self.ready or self.ready_leaves else ()
             listener.node_started(node, grads, queued)
         try:
-            if node.hooks is not None:
+            if node.hooks is not None and (node.hooks.before or node.hooks.after):
                 results = self._apply_with_hooks(node, grads, wanted)
             elif node.on_arrays and wanted is None and not self.create_graph:
                 results = node.apply_to_arrays(grads)
             else:
-                results = node.apply(list(map(as_tensor, grads)), wanted)
+                grads[:] = map(as_tensor, grads)
+                results = node.apply(grads, wanted)
             if modes.detect_anomaly and modes.check_nan:
                 _refuse_nan(node, results)
             self._deliver(node, results)
@@ -148,7 +149,8 @@ class GraphTask:
     def _apply_with_hooks(
         self, node: Node, grads: list[Gradient], wanted: Sequence[bool] | None
     ) -> list[Gradient]:
-        grads = hooks.call_pre_hooks(node, list(map(as_tensor, grads)))
+        grads[:] = map(as_tensor, grads)
+        grads = hooks.call_pre_hooks(node, grads)
         results = node.apply(grads, wanted)
         for index, (target, input_nr) in enumerate(node.next_edges):
             if target is not None and results[index] is not None:

@@ -110,12 +110,12 @@ class OpNode(Node):
     __slots__ = ("plan", "saved_slots", "values")
     plan: Plan
     values: list[Any]
-    saved_slots: list[int] | None  # Which of `values` hold tensors; None once they are freed.
+    saved_slots: tuple[int, ...] | None  # Which `values` are tensors; None once they are freed.
 
     def save_outputs(self, outputs: Sequence[Tensor]) -> None:
         assert self.saved_slots is not None
         for index, is_read in self.plan.outputs:
-            self.saved_slots.append(len(self.values))
+            self.saved_slots += (len(self.values),)
             self.values.append(SavedVariable(outputs[index], True, is_read))
 
     def apply(self, grads: list[Gradient], wanted: Sequence[bool] | None) -> list[Gradient]:
@@ -252,7 +252,7 @@ def build_node(
     node.hooks = None
     node.plan = plan
     node.values = values = [*plan.pick(args)]
-    node.saved_slots = saved_slots = []
+    node.saved_slots = ()
     values[0] = None
     for slot, read_fact in plan.facts:
         values[slot] = read_fact(values[slot])
@@ -262,10 +262,10 @@ def build_node(
             if inplace and position == 0:
                 value = value.clone()  # The old values are about to be overwritten.
             values[slot] = SavedVariable(value, False, is_read)
-            saved_slots.append(slot)
+            node.saved_slots += (slot,)
         elif position in op.lists:
             values[slot] = _save_list(value, is_read)
-            saved_slots.append(slot)
+            node.saved_slots += (slot,)
     if modes.detect_anomaly:
         node.remember_origin()
     return node

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, overload
 import numpy as np
 
 from vizgrad import layout as layouts
-from vizgrad.core import backend, backward, dispatch, modes, options, probe
+from vizgrad.core import backend, backward, dispatch, modes, options, probe, shortcuts
 from vizgrad.core.conversions import Conversions
 from vizgrad.core.draws import RandomMethods
 from vizgrad.core.impl import TensorImpl, window
@@ -36,6 +36,7 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
 
     # Operations know no engine. They reach this one through these.
     _apply = staticmethod(dispatch.apply)
+    _apply_elementwise = staticmethod(shortcuts.apply_elementwise)
     _apply_view = staticmethod(dispatch.apply_view)
     _apply_inplace = staticmethod(dispatch.apply_inplace)
     _apply_view_inplace = staticmethod(dispatch.apply_view_inplace)

@@ -45,6 +45,7 @@ class Variable(TensorImpl):
         return self._grad_fn
 
     def grad_fn_unsafe(self) -> Node | None:
+        """The node as it stands, without that check."""
         return self._grad_fn
 
     @property
@@ -60,7 +61,7 @@ class Variable(TensorImpl):
         return Edge(*self._edge())
 
     def _edge(self) -> Link:
-        node = self.grad_fn
+        node = self._grad_fn if self._view is None else self.grad_fn
         if node is not None:
             return node, self._output_nr
         return (self.grad_accumulator(), 0) if self._requires_grad else NO_EDGE
@@ -76,7 +77,7 @@ class Variable(TensorImpl):
         node, input_nr = edge
         if node is None:
             raise RuntimeError("rebase_history() needs an edge that leads to a node")
-        views.rebase_history(self._tensor, node, input_nr)
+        views.rebase_history(self._tensor, node, input_nr, at_once=True)
         self._tell("rebase_history")
 
     def grad_accumulator(self) -> Node | None:
@@ -265,7 +266,7 @@ class Variable(TensorImpl):
         """The version for which a view's `grad_fn` was built."""
         if self._view is None:
             raise AttributeError("only a view has an attr_version")
-        return self._view.attr_version
+        return self._view.promised[0] if self._view.promised else self._view.attr_version
 
     # Leaving the graph
 

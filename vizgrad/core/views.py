@@ -13,7 +13,16 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from vizgrad.core import backend, errors, modes, probe
-from vizgrad.core.graph import NO_EDGE, Gradient, Link, Meta, Node, as_array, lock, meta_of
+from vizgrad.core.graph import (
+    NO_EDGE,
+    Gradient,
+    Link,
+    Node,
+    as_array,
+    lock,
+    meta_of,
+    next_sequence_nr,
+)
 from vizgrad.core.nodes import build_node
 from vizgrad.core.options import CPU
 from vizgrad.core.saved import SavedVariable
@@ -28,7 +37,7 @@ Creation = Literal["default", "no_grad", "inference_mode", "multi_output", "cust
 
 
 class ViewInfo:
-    __slots__ = ("attr_version", "base", "creation")
+    __slots__ = ("attr_version", "base", "creation", "promised")
 
     def __init__(self, source: Tensor, creation: Creation) -> None:
         parent = source._view
@@ -39,6 +48,7 @@ class ViewInfo:
         self.base: Tensor = source  # Never a view itself.
         self.creation: Creation = creation
         self.attr_version = source._counter.value  # The version that `grad_fn` was made for.
+        self.promised: tuple[int, Link, int] | None = None  # A version, edge and sequence number.
 
 
 def check_inplace(tensor: Tensor) -> None:
@@ -59,7 +69,7 @@ def check_inplace(tensor: Tensor) -> None:
         )
 
 
-def rebase_history(tensor: Tensor, node: Node, output_nr: int) -> None:
+def rebase_history(tensor: Tensor, node: Node, output_nr: int, at_once: bool) -> None:
     """Make `node`, which wrote to `tensor`, the newest step of its history."""
     view = tensor._view
     if view is None:
@@ -67,10 +77,12 @@ def rebase_history(tensor: Tensor, node: Node, output_nr: int) -> None:
         return
     if len(node.metas) != 1:
         raise RuntimeError("Functions which modify views in-place must return a single Variable")
-    base, geometry = view.base, tensor._geometry()
-    copy_slices = CopySlices(base, geometry, node)
-    _replace_grad_fn(base, copy_slices, 0)
-    _rebuild(tensor, view, (copy_slices, 0), geometry, node.metas)
+    copy_slices = CopySlices(view.base, tensor._geometry(), node)
+    _replace_grad_fn(view.base, copy_slices, 0)
+    # Most written views are never used again, so this one's new node is only promised here.
+    view.promised = tensor._counter.value, (copy_slices, 0), next_sequence_nr()
+    if at_once or tensor._grad_fn is None or probe.current is not None or modes.detect_anomaly:
+        _rebuild(tensor, view)
 
 
 def refresh(tensor: Tensor, view: ViewInfo) -> None:
@@ -82,16 +94,19 @@ def refresh(tensor: Tensor, view: ViewInfo) -> None:
     with lock:
         if view.attr_version == tensor._counter.value:
             return
-        _rebuild(tensor, view, view.base._edge(), tensor._geometry(), (meta_of(tensor),))
+        _rebuild(tensor, view)
     if probe.current is not None:
         probe.current.changed("as_strided", tensor)
 
 
-def _rebuild(
-    tensor: Tensor, view: ViewInfo, edge: Link, geometry: Geometry, metas: Sequence[Meta]
-) -> None:
-    node = build_node(AS_STRIDED, (view.base, *geometry), [edge], edge is not NO_EDGE)
-    node.metas = metas
+def _rebuild(tensor: Tensor, view: ViewInfo) -> None:
+    promised, view.promised = view.promised, None
+    if promised is None or promised[0] != tensor._counter.value:
+        promised = tensor._counter.value, view.base._edge(), next_sequence_nr()
+    _, edge, sequence_nr = promised
+    node = build_node(AS_STRIDED, (view.base, *tensor._geometry()), [edge], edge is not NO_EDGE)
+    node.sequence_nr = sequence_nr
+    node.metas = (meta_of(tensor),)
     node.on_arrays = tensor._device is CPU
     _replace_grad_fn(tensor, node, 0)
     view.attr_version = tensor._counter.value

@@ -27,6 +27,10 @@ class TensorBase:
 
     __slots__ = ()
 
+    def _apply_elementwise(self: Any, op: Op, args: tuple[Any, ...]) -> Any:
+        """Run arithmetic whose first argument is this tensor. An engine may have a faster way."""
+        return self._apply(op, args)
+
 
 if TYPE_CHECKING:
     from vizgrad.core.tensor import Tensor as Tensor
@@ -74,8 +78,8 @@ class Op:
     lists:      arguments that are sequences of tensors. Their formulas return lists.
     saves:      what PyTorch saves, and so checks, whether or not a formula needs it.
     saved_as:   PyTorch's `_saved_*` name for an argument, where it differs from ours.
-    on_arrays:  the formulas use only operators and operations, no methods, so a first-order
-                backward may hand them bare arrays.
+    on_arrays:  the formulas use only operators, operations, and methods that arrays have too,
+                so a first-order backward may hand them bare arrays.
     overlap:    what an in-place call refuses: "nothing"; a target that "repeats" elements; also
                 a source that "partly" overlaps it; or also one that overlaps it "at all".
     if_expanded: `(*arguments) -> warnings`, if a target that repeats elements is only deprecated.
@@ -192,6 +196,7 @@ class ViewOp(Op):
     `view` takes the arguments, with the first as its `(shape, strides, offset)`, and returns the
     result's three. With `many`, it returns a list of them, and the formula takes `grads`.
     If it is not `tracked`, autograd takes the result for a new tensor and not for a view.
+    `of_array` takes the same view of a bare array, for formulas that are `on_arrays`.
     """
 
     def __init__(
@@ -202,15 +207,19 @@ class ViewOp(Op):
         view: Callable[..., Any],
         many: bool = False,
         tracked: bool = True,
+        of_array: Callable[..., Array] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(name, node, forward=view, **options)
         self.view = view
         self.many = many
         self.tracked = tracked
+        self.of_array = of_array
 
     def run(self, args: tuple[Any, ...], out: Any) -> Any:
         if not isinstance(args[0], Tensor):
+            if self.of_array is not None and _on_arrays.get():
+                return self.of_array(*args)
             raise self.not_a_tensor(0, args[0])
         return args[0]._apply_view(self, args)
 

@@ -71,6 +71,12 @@ def _where(xp: Any, condition: Array, input: Array, other: Array) -> Array:
             "where expected condition to be a boolean tensor, but got a tensor with dtype "
             + dtypes.from_numpy(condition.dtype).c_name
         )
+    if xp is np and condition.size > 1024 and condition.dtype.kind == "b":
+        # Choosing zeros, as ReLU's derivative does, is several times faster without branches.
+        for values, zero, flip in (input, other, False), (other, input, True):
+            if type(zero) is int and zero == 0 and type(values) is np.ndarray:
+                bits = values.view(f"u{values.itemsize}")
+                return (bits * (~condition if flip else condition)).view(values.dtype)
     return xp.where(condition, input, other)
 
 

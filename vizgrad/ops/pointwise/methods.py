@@ -24,12 +24,21 @@ def _operator(function: Callable[..., Any]) -> Operator:
     return method
 
 
-def _direct(op: Op, *constants: Number) -> Operator:
+def _arithmetic(op: Op, *constants: Number) -> Operator:
     """The same, with no function in between: these run in every inner loop."""
 
     def method(self: Tensor, other: object) -> Any:
-        if isinstance(other, _OPERANDS):
-            return self._apply(op, (self, other, *constants) if constants else (self, other))
+        if type(other) is float or isinstance(other, _OPERANDS):
+            return self._apply_elementwise(op, (self, other, *constants))
+        return NotImplemented
+
+    return method
+
+
+def _in_place(op: Op, *constants: Number) -> Operator:
+    def method(self: Tensor, other: object) -> Any:
+        if type(other) is float or isinstance(other, _OPERANDS):
+            return self._apply_inplace(op, (self, other, *constants))
         return NotImplemented
 
     return method
@@ -181,11 +190,11 @@ class PointwiseMethods:
     def where(self: Any, condition: Tensor, other: Tensor | Number) -> Tensor:
         return choices.WHERE(condition, self, other)
 
-    __add__ = __radd__ = _direct(arithmetic.ADD, 1)
-    __sub__ = _direct(arithmetic.SUB, 1)
+    __add__ = __radd__ = _arithmetic(arithmetic.ADD, 1)
+    __sub__ = _arithmetic(arithmetic.SUB, 1)
     __rsub__ = _operator(arithmetic.rsub)
-    __mul__ = __rmul__ = _direct(arithmetic.MUL)
-    __truediv__ = _direct(arithmetic.DIV)
+    __mul__ = __rmul__ = _arithmetic(arithmetic.MUL)
+    __truediv__ = _arithmetic(arithmetic.DIV)
     __rtruediv__ = _operator(lambda self, other: self.reciprocal() * other)
     __floordiv__ = _operator(arithmetic.floor_divide)
     __rfloordiv__ = _operator(lambda self, other: arithmetic.floor_divide(other, self))
@@ -196,22 +205,22 @@ class PointwiseMethods:
     __and__ = __rand__ = _operator(choices.bitwise_and)
     __or__ = __ror__ = _operator(choices.bitwise_or)
     __xor__ = __rxor__ = _operator(choices.bitwise_xor)
-    __iadd__ = _operator(arithmetic.add_)
-    __isub__ = _operator(arithmetic.sub_)
-    __imul__ = _operator(arithmetic.mul_)
-    __itruediv__ = _operator(arithmetic.div_)
+    __iadd__ = _in_place(arithmetic.ADD, 1)
+    __isub__ = _in_place(arithmetic.SUB, 1)
+    __imul__ = _in_place(arithmetic.MUL)
+    __itruediv__ = _in_place(arithmetic.DIV)
     __ifloordiv__ = _operator(arithmetic.floor_divide_)
     __imod__ = _operator(arithmetic.remainder_)
     __ipow__ = _operator(arithmetic.pow_)
     __iand__ = _operator(choices.bitwise_and_)
     __ior__ = _operator(choices.bitwise_or_)
     __ixor__ = _operator(choices.bitwise_xor_)
-    __eq__ = _direct(choices.EQ)  # type: ignore[assignment]
-    __ne__ = _direct(choices.NE)  # type: ignore[assignment]
-    __lt__ = _direct(choices.LT)
-    __le__ = _direct(choices.LE)
-    __gt__ = _direct(choices.GT)
-    __ge__ = _direct(choices.GE)
+    __eq__ = _operator(choices.EQ)  # type: ignore[assignment]
+    __ne__ = _operator(choices.NE)  # type: ignore[assignment]
+    __lt__ = _operator(choices.LT)
+    __le__ = _operator(choices.LE)
+    __gt__ = _operator(choices.GT)
+    __ge__ = _operator(choices.GE)
     __hash__ = object.__hash__
     __neg__ = unary.neg
     __abs__ = unary.abs

@@ -141,14 +141,18 @@ T = ViewOp(
     "t",
     "TBackward0",
     view=lambda input: (input[0][::-1], input[1][::-1], input[2]),
-    input=lambda grad: grad.t(),
+    of_array=lambda input: input.T,
+    on_arrays=True,
+    input=lambda grad: t(grad),
 )
 T_ = T.variant("TBackward1")
-TRANSPOSE = ViewOp(
+TRANSPOSE: ViewOp = ViewOp(
     "transpose",
     "TransposeBackward0",
     view=windows.transposed,
-    input=lambda grad, dim0, dim1: grad.transpose(dim0, dim1),
+    of_array=lambda input, dim0, dim1: input.swapaxes(dim0, dim1) if dim0 != dim1 else input,
+    on_arrays=True,
+    input=lambda grad, dim0, dim1: TRANSPOSE(grad, dim0, dim1),
 )
 TRANSPOSE_ = TRANSPOSE.variant("TransposeBackward1")
 PERMUTE = ViewOp(
@@ -225,6 +229,7 @@ SQUEEZE = [
         "squeeze",
         f"SqueezeBackward{overload}",
         view=windows.squeezed,
+        on_arrays=True,
         input=lambda grad, input_shape: grad.reshape(input_shape),
     )
     for overload in range(6)  # For no dimension, one, and several; then the same in place.
@@ -233,6 +238,7 @@ UNSQUEEZE = ViewOp(
     "unsqueeze",
     "UnsqueezeBackward0",
     view=windows.unsqueezed,
+    on_arrays=True,
     input=lambda grad, dim: grad.squeeze(dim),
 )
 UNSQUEEZE_ = UNSQUEEZE.variant("UnsqueezeBackward1")

@@ -13,6 +13,8 @@ def sliced(input: Geometry, dim: int, start: int, end: int, step: int) -> Geomet
     shape, strides, offset = input
     start, end, _ = slice(start, end).indices(shape[dim])
     size = (end - start + step - 1) // step if end > start else 0
+    if len(shape) == 1:
+        return (size,), (strides[0] * step,), offset + start * strides[0]
     return (
         (*shape[:dim], size, *shape[dim + 1 :]),
         strides if step == 1 else (*strides[:dim], strides[dim] * step, *strides[dim + 1 :]),

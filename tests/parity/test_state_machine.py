@@ -1,0 +1,129 @@
+"""Random programs of views, writes, detaches, modes and backward passes, on both engines.
+
+VIZGRAD_PROGRAMS=20000 runs more of them than CI does.
+"""
+
+import os
+
+import numpy as np
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from tests.support.twins import Twins
+from vizgrad import layout
+
+START = [
+    "x = torch.tensor([[0.5, -1.0, 1.5], [2.0, 0.25, -0.75]], requires_grad=True)",
+    "y = x * 1",
+    "c = torch.tensor([[1.0, 2.0, -3.0], [0.5, -0.5, 4.0]])",
+]
+VIEWS = [
+    "{a}[0]", "{a}[1:]", "{a}[..., :2]", "{a}[..., 1]", "{a}[..., ::2]", "{a}[:]", "{a}[None]",
+    "{a}[...]", "{a}[:, 1:]", "{a}.t()", "{a}.transpose(0, -1)", "{a}.view(-1)", "{a}.reshape(-1)",
+    "{a}.flatten()", "{a}.contiguous()", "{a}.squeeze()", "{a}.unsqueeze(-1)", "{a}.diagonal()",
+    "{a}.expand(2, *{a}.shape)", "{a}.as_strided((2, 2), (1, 1), 0)", "{a}.unfold(-1, 2, 1)",
+    "{a}.narrow(-1, 0, 1)", "{a}.unbind()[0]", "{a}.split(2, -1)[0]", "{a}.chunk(2)[-1]",
+    "next(iter({a}))", "{a}.view_as({a})", "{a}.movedim(0, -1)",
+]  # fmt: skip
+ALIASES = [
+    "{a}.detach()", "{a}.data", "{a}.clone()", "{a}.double()", "{a}.float()", "copy.deepcopy({a})",
+    "torch.from_numpy({a}.detach().numpy())", "torch.nn.Parameter({a})",
+    "{a}.detach().requires_grad_()",
+]  # fmt: skip
+RESULTS = [
+    "{a} * {b}", "{a} + {b}", "{a} - {b}", "{a} * 2", "{a} + 1", "1 - {a}", "{a} / 2", "{a}.tanh()",
+    "{a}.sigmoid()", "{a}.sin()", "{a}.relu()", "{a} ** 2", "{a}.clone().sum()", "{a}.clamp(-0.9, 0.9)",
+    "torch.where({a} > 0.1, {a}, {b})", "{a}[[0, 0]]", "{a}[{a} > 0.1]", "{a} @ {a}.t()",
+    "torch.cat([{a}, {b}])", "{a}.masked_fill({a} > 0.1, 2.0)",
+]  # fmt: skip
+WRITES = [
+    "{a}.mul_(2)", "{a}.add_(1)", "{a}.mul_({b})", "{a}.add_({b})", "{a} -= {b}", "{a}.sin_()",
+    "{a}.tanh_()", "{a}.relu_()", "{a}.zero_()", "{a}.fill_(3)", "{a}.copy_({b})", "{a}[0] = 5",
+    "{a}[...] = {b}", "{a}[0] = {b}[-1]", "{a}[1:] += 1", "{a}[[0]] = 2", "{a}[[0, 1]] += 1",
+    "{a}[{a} > 0.1] = 0", "{a}.clamp_(-0.9, 0.9)", "{a}.masked_fill_({a} > 0.1, 2.0)",
+    "torch.add({b}, 1, out={a})", "{a}.data.mul_(2)", "{a}.detach().add_(1)",
+    "{a}[..., :1] = {b}.sum()",
+]  # fmt: skip
+CHANGES = [
+    "{a}.detach_()", "{a}.requires_grad_()", "{a}.requires_grad = False", "{a}.retain_grad()",
+    "{a}.register_hook(lambda grad: grad if grad is None else grad * 2)", "{a}.grad = None",
+    "{a}.data = {a}.data * 2", "{a}.grad",
+]  # fmt: skip
+BACKWARDS = [
+    "{a}.sum().backward()", "{a}.sum().backward(retain_graph=True)",
+    "({a} * {a}).sum().backward(retain_graph=True)", "{a}.sum().backward(inputs=[{b}])",
+    "{a}.sum().backward(create_graph=True)",
+    "torch.autograd.grad({a}.sum(), {b}, retain_graph=True)",
+]  # fmt: skip
+MODES = ["{}"] * 6 + ["with torch.no_grad(): {}"] * 2 + ["with torch.inference_mode(): {}"]
+
+
+def calls(templates, modes=MODES):
+    """One draw for the template, the mode and both operands, since draws are most of the cost."""
+    choices = [mode.format(template) for mode in modes for template in templates]
+    return st.tuples(st.sampled_from(choices), st.integers(0, 255))
+
+
+def undefined(a, b, template):
+    """Overlaps that PyTorch does not refuse give values that depend on its order of writing."""
+    shape, strides = a.shape, a.stride()
+    if layout.may_overlap_itself(shape, strides) and not layout.is_expanded(shape, strides):
+        return True
+    if "{b}" not in template or a is b or not np.shares_memory(a._array, b._array):
+        return False
+    return a._storage is not b._storage or not (a.is_contiguous() and b.is_contiguous())
+
+
+class Programs(RuleBasedStateMachine):
+    def __init__(self, pytorch):
+        super().__init__()
+        self.twins = Twins(pytorch)
+
+    def operands(self, number):
+        names = list(self.twins.theirs.tensors())[::-1]  # The simplest choice is the newest.
+        return {"a": names[number % 16 % len(names)], "b": names[number // 16 % len(names)]}
+
+    def play(self, call):
+        template, number = call
+        new = f"t{len(self.twins.program)}"
+        names = self.operands(number)
+        a, b = (self.twins.ours.names[names[key]] for key in "ab")
+        if "{new}" in template:
+            self.twins.run(template.format(new=new, **names), from_inference=a.is_inference())
+        elif template.split(": ", 1)[-1] not in WRITES or not undefined(a, b, template):
+            self.twins.run(template.format(**names))
+
+    @initialize()
+    def start(self):
+        self.twins.run("\n".join(START))
+
+    @rule(call=calls([f"{{new}} = {view}" for view in VIEWS]))
+    def view(self, call):
+        self.play(call)
+
+    @rule(call=calls([f"{{new}} = {alias}" for alias in ALIASES + RESULTS]))
+    def compute(self, call):
+        self.play(call)
+
+    @rule(call=calls(WRITES))
+    def write(self, call):
+        self.play(call)
+
+    @rule(call=calls(CHANGES + BACKWARDS, ["{}"]))
+    def change_or_backward(self, call):
+        self.play(call)
+
+    def teardown(self):
+        names = list(self.twins.theirs.tensors())
+        self.twins.compare_all()
+        for name in names[-2:]:
+            self.twins.run(f"{name}.sum().backward(retain_graph=True)")
+        self.twins.compare_all()
+
+
+def test_random_programs_behave_as_on_pytorch(pytorch):
+    count = int(os.environ.get("VIZGRAD_PROGRAMS", "200"))
+    run_state_machine_as_test(
+        lambda: Programs(pytorch), settings=settings(max_examples=count, stateful_step_count=12)
+    )
