@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from vizgrad.ops.arguments import checked, require_floating
+from vizgrad.ops.copies import zeros_like
 from vizgrad.ops.declaration import Array, Op, Tensor
 from vizgrad.ops.pointwise import where
 from vizgrad.ops.pointwise.special import erf
@@ -34,15 +35,24 @@ LEAKY_RELU = _elementwise(
     "leaky_relu",
     "LeakyReluBackward0",
     forward=lambda xp, input, negative_slope: xp.where(input > 0, input, input * negative_slope),
-    input=lambda grad, input, negative_slope: where(input > 0, grad, grad * negative_slope),
+    input=lambda grad, input, negative_slope: LEAKY_RELU_BACKWARD(grad, input, negative_slope),
 )
 LEAKY_RELU_IN_PLACE = _elementwise(
     "leaky_relu",
     "LeakyReluBackward1",
     forward=LEAKY_RELU.forward,
-    input=lambda grad, result, negative_slope: where(
-        result > 0, grad, grad * recoverable(negative_slope, "leakyReLu")
+    input=lambda grad, result, negative_slope: LEAKY_RELU_BACKWARD(
+        grad, result, recoverable(negative_slope, "leakyReLu")
     ),
+)
+LEAKY_RELU_BACKWARD: Op = _elementwise(
+    "leaky_relu_backward",
+    "LeakyReluBackwardBackward0",
+    forward=lambda xp, grad_output, input, negative_slope: xp.where(
+        input > 0, grad_output, grad_output * negative_slope
+    ),
+    grad_output=LEAKY_RELU.formulas["input"],
+    input=lambda grad: zeros_like(grad),
 )
 ELU = _elementwise(
     "elu",

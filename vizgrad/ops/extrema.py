@@ -15,8 +15,12 @@ from vizgrad.ops.return_types import ValuesAndIndices
 __all__ = ["amax", "amin", "argmax", "argmin", "max", "min"]
 
 
-def share_among_ties(grad: Tensor, ties: Tensor, dim: Sequence[int] = ()) -> Tensor:
-    return grad / ties.sum(dim, keepdim=True) * ties
+def ties(input: Tensor, result: Tensor) -> Tensor:
+    return (input == result) | (input.isnan() & result.isnan())
+
+
+def share_among_ties(grad: Tensor, tied: Tensor, dim: Sequence[int]) -> Tensor:
+    return grad / tied.sum(dim, keepdim=True) * tied
 
 
 def send_to_indices(
@@ -44,7 +48,9 @@ MAX = Op(
     "max",
     "MaxBackward1",
     forward=lambda xp, input: input.max(),
-    input=lambda grad, input, result: share_among_ties(grad, (input == result) | input.isnan()),
+    input=lambda grad, input, result: (grad / ties(input, result).sum()).where(
+        ties(input, result), 0
+    ),
 )
 MIN = Op("min", "MinBackward1", forward=lambda xp, input: input.min(), input=MAX.formulas["input"])
 AMAX = Op(

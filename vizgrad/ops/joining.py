@@ -244,7 +244,7 @@ def _pad(xp: Any, input: Array, pad: Shape, value: Number) -> Array:
     return result
 
 
-CONSTANT_PAD = Op(
+CONSTANT_PAD: Op = Op(
     "constant_pad_nd",
     "ConstantPadNdBackward0",
     forward=_pad,

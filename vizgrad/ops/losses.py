@@ -10,6 +10,7 @@ from vizgrad.layout import Shape, Strides, broadcast_shapes, pointwise_strides
 from vizgrad.ops.activations import softplus
 from vizgrad.ops.arguments import checked, no_kernel, refuse_gradients, require_floating, widened
 from vizgrad.ops.declaration import Array, Op, Tensor
+from vizgrad.ops.rounding import total
 
 # PyTorch's codes, which a node shows as `_saved_reduction`.
 NONE, MEAN, SUM = range(3)
@@ -32,7 +33,7 @@ def reduction_code(size_average: bool | None, reduce: bool | None, reduction: st
 def reduced(losses: Array, reduction: int) -> Any:
     if reduction == NONE:
         return losses
-    return losses.sum() if reduction == SUM else losses.sum() / losses.size
+    return total(losses) if reduction == SUM else total(losses) / losses.size
 
 
 def _reduced_tensor(losses: Tensor, reduction: int) -> Tensor:
@@ -41,17 +42,37 @@ def _reduced_tensor(losses: Tensor, reduction: int) -> Tensor:
     return losses.sum() if reduction == SUM else losses.mean()
 
 
+def count(shape: Shape, reduction: int) -> int:
+    """What the sum of the losses was divided by."""
+    return (reduction == MEAN and math.prod(shape)) or 1
+
+
 def each(grad: Tensor, shape: Shape, reduction: int, weight: Tensor | None = None) -> Tensor:
     """The gradient that reaches each element's loss."""
-    if reduction == MEAN:
-        grad = grad / math.prod(shape)
-    return grad if weight is None else grad * weight
+    return (grad if weight is None else grad * weight) / count(shape, reduction)
 
 
 def _like_the_operands(shape: Shape, *operands: Tensor) -> Strides:
     return pointwise_strides(shape, tuple((t.shape, t.stride()) for t in operands)) if shape else ()
 
 
+MSE_LOSS_BACKWARD: Op = Op(
+    "mse_loss_backward",
+    "MseLossBackwardBackward0",
+    forward=lambda xp, grad_output, input, target, reduction: (
+        2 / count(input.shape, reduction) * (input - target) * grad_output
+    ),
+    promote="common",
+    grad_output=lambda grad, input, target, reduction: MSE_LOSS_BACKWARD(
+        grad, input, target, reduction
+    ),
+    input=lambda grad, grad_output, reduction: (
+        2 / count(grad.shape, reduction) * grad * grad_output
+    ),
+    target=lambda grad, grad_output, reduction: (
+        -2 / count(grad.shape, reduction) * grad * grad_output
+    ),
+)
 MSE_LOSS = Op(
     "mse_loss",
     "MseLossBackward0",
@@ -59,12 +80,8 @@ MSE_LOSS = Op(
     promote="common",
     strides=lambda shape, input, target, _: _like_the_operands(shape, input, target),
     on_arrays=True,
-    input=lambda grad, input, target, reduction: (
-        2 * (input - target) * each(grad, input.shape, reduction)
-    ),
-    target=lambda grad, input, target, reduction: (
-        2 * (target - input) * each(grad, input.shape, reduction)
-    ),
+    input=lambda grad, input, target, reduction: MSE_LOSS_BACKWARD(grad, input, target, reduction),
+    target=lambda grad, input, target, reduction: MSE_LOSS_BACKWARD(grad, target, input, reduction),
 )
 
 

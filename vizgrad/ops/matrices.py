@@ -6,7 +6,8 @@ from typing import Any
 
 from vizgrad.layout import Shape
 from vizgrad.ops.arguments import checked, widened
-from vizgrad.ops.declaration import Array, Op, Tensor
+from vizgrad.ops.declaration import Array, Number, Op, Tensor
+from vizgrad.ops.unsupported import Unsupported
 
 __all__ = ["diag", "trace", "tril", "triu"]
 
@@ -76,6 +77,17 @@ def tril_(input: Tensor, diagonal: int = 0) -> Tensor:
 
 def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
     return TRIU.inplace(_matrices("triu", input), diagonal)
+
+
+def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    if wrap:
+        raise Unsupported("fill_diagonal_ with wrap=True")
+    if input.ndim < 2:
+        raise RuntimeError("dimensions must larger than 1")
+    if input.ndim > 2 and len(set(input.shape)) > 1:
+        raise RuntimeError("all dimensions of input must be of equal length")
+    input.as_strided((min(input.shape),), (sum(input.stride()),)).fill_(fill_value)
+    return input
 
 
 @checked

@@ -63,6 +63,7 @@ class OperatorMethods:
     outer = products.outer
 
     diag = matrices.diag
+    fill_diagonal_ = matrices.fill_diagonal_
     trace = matrices.trace
     tril = matrices.tril
     tril_ = matrices.tril_

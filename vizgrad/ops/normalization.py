@@ -19,6 +19,7 @@ from vizgrad.ops.arguments import (
 from vizgrad.ops.declaration import Array, Op, Tensor
 from vizgrad.ops.pointwise import div
 from vizgrad.ops.statistics import variance
+from vizgrad.ops.windows import has_channels_last, image_strides
 
 
 @checked
@@ -107,6 +108,9 @@ def standardize_batch(
 # Training and evaluation save the same tensors, but read different ones.
 _BATCH_NORM: dict[str, Any] = {
     "forward": _batch_norm,
+    "strides": lambda shape, input, *_: image_strides(
+        shape, has_channels_last(input) and not input.is_contiguous()
+    ),
     "extras": ("result1", "result2"),
     "saves": ("input", "weight", "running_mean", "running_var", "training", "result1", "result2"),
     "saved_as": {"input": "input"},

@@ -11,13 +11,14 @@ from vizgrad.ops.arguments import checked, cpp_type, no_kernel, require_dtype_of
 from vizgrad.ops.copies import CLONE
 from vizgrad.ops.declaration import Array, Number, Op, Tensor
 from vizgrad.ops.pointwise import mul
-from vizgrad.ops.views import unsafe_view
+from vizgrad.ops.rounding import matrix_product
+from vizgrad.ops.views import t, unsafe_view
 
 __all__ = ["addmm", "bmm", "dot", "ger", "matmul", "mm", "mv", "outer"]
 
 
 def _product(xp: Any, left: Array, right: Array) -> Array:
-    return xp.matmul(widened(left), widened(right)).astype(left.dtype, copy=False)
+    return matrix_product(xp, widened(left), widened(right)).astype(left.dtype, copy=False)
 
 
 def mm_like(left: Tensor, right: Tensor, shape: Shape, strides: Strides) -> Tensor:
@@ -26,7 +27,7 @@ def mm_like(left: Tensor, right: Tensor, shape: Shape, strides: Strides) -> Tens
     A Linear layer multiplies by `weight.t()`, so this spares its weight's gradient a copy.
     """
     if strides == (1, shape[0]):
-        return MM(right.t(), left.t()).t()
+        return t(MM(t(right), t(left)))
     return MM(left, right)
 
 
@@ -35,7 +36,7 @@ def scaled(grad: Tensor, factor: Number) -> Tensor:
 
 
 def _addmm(xp: Any, input: Array, mat1: Array, mat2: Array, beta: Number, alpha: Number) -> Array:
-    result = xp.matmul(widened(mat1), widened(mat2))
+    result = matrix_product(xp, widened(mat1), widened(mat2))
     if alpha != 1:
         result *= result.dtype.type(alpha)
     if beta != 0:  # With beta 0, not even a NaN in the input shows.
@@ -55,36 +56,55 @@ MV = Op(
     "MvBackward0",
     forward=lambda xp, input, vec: _product(xp, input, vec),
     input=lambda grad, vec: grad.outer(vec),
-    vec=lambda grad, input: input.t().mv(grad),
+    vec=lambda grad, input: input.t() @ grad,
 )
 MM = Op(
     "mm",
     "MmBackward0",
     forward=lambda xp, input, mat2: _product(xp, input, mat2),
-    input=lambda grad, mat2, input_shape, input_strides: mm_like(
-        grad, mat2.t(), input_shape, input_strides
-    ),
-    mat2=lambda grad, input, mat2_shape, mat2_strides: mm_like(
-        input.t(), grad, mat2_shape, mat2_strides
-    ),
+    input=lambda grad, mat2: grad @ mat2.t(),
+    mat2=lambda grad, input: input.t() @ grad,
 )
 BMM = Op(
     "bmm",
     "BmmBackward0",
-    forward=lambda xp, input, mat2: _product(xp, input, mat2),
-    input=lambda grad, mat2: grad.bmm(mat2.transpose(1, 2)),
-    mat2=lambda grad, input: input.transpose(1, 2).bmm(grad),
+    forward=MM.forward,
+    input=lambda grad, mat2: grad.bmm(mat2.mT),
+    mat2=lambda grad, input: input.mT.bmm(grad),
 )
 ADDMM = Op(
     "addmm",
     "AddmmBackward0",
     forward=_addmm,
+    input=lambda grad: grad,
+    mat1=MM.formulas["input"],
+    mat2=lambda grad, mat1: mat1.t() @ grad,
+)
+
+# The same two, for operands that may be transposed, and for addmm's factors.
+MM_IN_GENERAL = Op(
+    "mm",
+    "MmBackward0",
+    forward=MM.forward,
+    on_arrays=True,
+    input=lambda grad, mat2, input_shape, input_strides: mm_like(
+        grad, t(mat2), input_shape, input_strides
+    ),
+    mat2=lambda grad, input, mat2_shape, mat2_strides: mm_like(
+        t(input), grad, mat2_shape, mat2_strides
+    ),
+)
+ADDMM_IN_GENERAL = Op(
+    "addmm",
+    "AddmmBackward0",
+    forward=_addmm,
+    on_arrays=True,
     input=lambda grad, beta: scaled(grad, beta),
     mat1=lambda grad, mat2, alpha, mat1_shape, mat1_strides: scaled(
-        mm_like(grad, mat2.t(), mat1_shape, mat1_strides), alpha
+        mm_like(grad, t(mat2), mat1_shape, mat1_strides), alpha
     ),
     mat2=lambda grad, mat1, alpha, mat2_shape, mat2_strides: scaled(
-        mm_like(mat1.t(), grad, mat2_shape, mat2_strides), alpha
+        mm_like(t(mat1), grad, mat2_shape, mat2_strides), alpha
     ),
 )
 _MATMUL_OUT = CLONE.variant(name="matmul")
@@ -98,6 +118,10 @@ def _require_numbers(kernel: str, input: Tensor, out: Tensor | None) -> None:
         raise RuntimeError(
             f"Expected out tensor to have dtype {cpp_type(input)}, but got {cpp_type(out)} instead"
         )
+
+
+def _by_rows(mat1: Tensor, mat2: Tensor) -> bool:
+    return mat2.stride(0) != 1 and mat1.stride(0) != 1
 
 
 def _require_chainable(mat1: Tensor, mat2: Tensor) -> None:
@@ -168,7 +192,7 @@ def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
             f"{cpp_type(input)} != {cpp_type(mat2)}"
         )
     _require_numbers("addmm_impl_cpu_", input, out)
-    return MM(input, mat2, out=out)
+    return (MM if _by_rows(input, mat2) else MM_IN_GENERAL)(input, mat2, out=out)
 
 
 @checked
@@ -215,7 +239,8 @@ def addmm(
     out: Tensor | None = None,
 ) -> Tensor:
     _check_addmm(input, mat1, mat2, out)
-    return ADDMM(input, mat1, mat2, beta, alpha, out=out)
+    op = ADDMM if beta == alpha == 1 and _by_rows(mat1, mat2) else ADDMM_IN_GENERAL
+    return op(input, mat1, mat2, beta, alpha, out=out)
 
 
 @checked
@@ -228,7 +253,7 @@ def addmm_(
             f"Bad in-place call: input tensor size {list(input.shape)} and output tensor size "
             f"{list(shape)} should match"
         )
-    return ADDMM.inplace(input, mat1, mat2, beta, alpha)
+    return ADDMM_IN_GENERAL.inplace(input, mat1, mat2, beta, alpha)
 
 
 @checked

@@ -17,6 +17,7 @@ from vizgrad.ops.arguments import (
     widened,
 )
 from vizgrad.ops.declaration import Array, Op, Tensor
+from vizgrad.ops.rounding import total
 from vizgrad.ops.scans import accumulation_dtype, product_before
 
 __all__ = ["all", "any", "count_nonzero", "logsumexp", "mean", "prod", "sum"]
@@ -39,7 +40,7 @@ def count(shape: Shape, dim: Sequence[int]) -> int:
 
 def _sum(xp: Any, input: Array, dim: Shape | None, keepdim: bool, dtype: dtypes.dtype) -> Array:
     terms = widened(input.astype(dtype.numpy, copy=False))
-    return terms.sum(axis=dim, keepdims=keepdim).astype(dtype.numpy, copy=False)
+    return total(terms, dim, keepdim).astype(dtype.numpy, copy=False)
 
 
 SUM = Op(
@@ -74,7 +75,7 @@ def sum(
 def _mean(xp: Any, input: Array, dim: Shape | None, keepdim: bool, dtype: dtypes.dtype) -> Array:
     terms = widened(input.astype(dtype.numpy, copy=False))
     size = input.size if dim is None else count(input.shape, dim)
-    return (terms.sum(axis=dim, keepdims=keepdim) / size).astype(dtype.numpy, copy=False)
+    return (total(terms, dim, keepdim) / size).astype(dtype.numpy, copy=False)
 
 
 MEAN = Op(

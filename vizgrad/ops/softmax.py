@@ -7,24 +7,31 @@ from typing import Any
 from vizgrad.ops import dtypes
 from vizgrad.ops.arguments import checked, one_dim, require_floating
 from vizgrad.ops.declaration import Array, Op, Tensor, type_name
+from vizgrad.ops.rounding import rounded_once
 
 __all__ = ["log_softmax", "softmax"]
 
 
+def sum_along(terms: Array, dim: int) -> Array:
+    """The sum along `dim`, shaped to broadcast against its terms."""
+    return terms.sum(axis=dim, keepdims=True) if terms.ndim else terms
+
+
 def _shifted(input: Array, dim: int) -> Array:
     """With the largest score at zero, exp cannot overflow and the result is the same."""
-    scores = input.reshape(input.shape or 1)
-    return scores - scores.max(axis=dim, keepdims=True) if input.size else scores
+    if not input.size:
+        return input
+    return input - input.max(axis=dim if input.ndim else None, keepdims=True)
 
 
 def _softmax(xp: Any, input: Array, dim: int) -> Array:
-    weights = xp.exp(_shifted(input, dim))
-    return (weights / weights.sum(axis=dim, keepdims=True)).reshape(input.shape)
+    weights = rounded_once(xp.exp, _shifted(input, dim))
+    return weights * (1 / sum_along(weights, dim))
 
 
 def _log_softmax(xp: Any, input: Array, dim: int) -> Array:
     scores = _shifted(input, dim)
-    return (scores - xp.log(xp.exp(scores).sum(axis=dim, keepdims=True))).reshape(input.shape)
+    return scores - rounded_once(xp.log, sum_along(rounded_once(xp.exp, scores), dim))
 
 
 SOFTMAX = Op(
@@ -32,14 +39,41 @@ SOFTMAX = Op(
     "SoftmaxBackward0",
     forward=_softmax,
     promote="common",
-    input=lambda grad, result, dim: result * (grad - (grad * result).sum(dim, keepdim=True)),
+    on_arrays=True,
+    input=lambda grad, result, dim: SOFTMAX_BACKWARD(grad, result, dim),
 )
 LOG_SOFTMAX = Op(
     "log_softmax",
     "LogSoftmaxBackward0",
     forward=_log_softmax,
     promote="common",
-    input=lambda grad, result, dim: grad - result.exp() * grad.sum(dim, keepdim=True),
+    on_arrays=True,
+    input=lambda grad, result, dim: LOG_SOFTMAX_BACKWARD(grad, result, dim),
+)
+SOFTMAX_BACKWARD: Op = Op(
+    "softmax_backward",
+    "SoftmaxBackwardDataBackward0",
+    forward=lambda xp, grad_output, output, dim: (
+        output * (grad_output - sum_along(grad_output * output, dim))
+    ),
+    promote="common",
+    grad_output=lambda grad, output, dim: SOFTMAX_BACKWARD(grad, output, dim),
+    output=lambda grad, grad_output, output, dim: (
+        grad * (grad_output - (grad_output * output).sum(dim, keepdim=True))
+        - grad_output * (grad * output).sum(dim, keepdim=True)
+    ),
+)
+LOG_SOFTMAX_BACKWARD: Op = Op(
+    "log_softmax_backward",
+    "LogSoftmaxBackwardDataBackward0",
+    forward=lambda xp, grad_output, output, dim: (
+        grad_output - xp.exp(output) * sum_along(grad_output, dim)
+    ),
+    promote="common",
+    grad_output=lambda grad, output, dim: grad - (grad * output.exp()).sum(dim, keepdim=True),
+    output=lambda grad, grad_output, output, dim: (
+        -grad * output.exp() * grad_output.sum(dim, keepdim=True)
+    ),
 )
 
 

@@ -10,7 +10,7 @@ from vizgrad.layout import Shape
 from vizgrad.ops import dtypes
 from vizgrad.ops.arguments import Dims, checked, integers, reduced_dims, widened
 from vizgrad.ops.declaration import Array, Op, Tensor
-from vizgrad.ops.extrema import share_among_ties
+from vizgrad.ops.extrema import share_among_ties, ties
 from vizgrad.ops.reductions import count, unreduce
 from vizgrad.ops.unsupported import Unsupported
 
@@ -130,9 +130,9 @@ def norm_backward(
     if ord == 2:
         return grad * (input / result).masked_fill(result == 0, 0)
     if math.isinf(ord):
-        return input.sign() * share_among_ties(grad, (input.abs() == result) | input.isnan(), dim)
-    slope = input.sign() * (input.abs() / result) ** (ord - 1)
-    return grad * slope.masked_fill((input == 0) | (result == 0), 0)
+        return input.sign() * share_among_ties(grad, ties(input.abs(), result), dim)
+    slope = input.sign() * (input.abs() ** (ord - 1)).masked_fill(input == 0, 0)
+    return slope * (grad / result ** (ord - 1)).masked_fill(result == 0, 0)
 
 
 VECTOR_NORM = Op(
