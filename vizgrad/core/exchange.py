@@ -13,6 +13,7 @@ from vizgrad.core.options import CPU
 from vizgrad.core.variable import announce
 from vizgrad.core.version import DISABLED
 from vizgrad.ops import dtypes
+from vizgrad.ops.construct import refuse_negative_strides
 from vizgrad.ops.declaration import Tensor, type_name
 
 
@@ -31,12 +32,7 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
             "given numpy array strides not a multiple of the element byte size. Copy the numpy "
             "array to reallocate the memory."
         )
-    if any(stride < 0 for stride in ndarray.strides):
-        raise ValueError(
-            "At least one stride in the given numpy array is negative, and tensors with negative "
-            "strides are not currently supported. (You can probably work around this by making a "
-            "copy of your array  with array.copy().) "
-        )
+    refuse_negative_strides(ndarray)
     if not ndarray.flags.writeable:
         errors.warn_once(
             "The given NumPy array is not writable, and PyTorch does not support non-writable "

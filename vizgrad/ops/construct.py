@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from vizgrad.ops import dtypes
 from vizgrad.ops.declaration import Tensor, type_name
+from vizgrad.ops.unsupported import Unsupported
 
 
 def parse_size(name: str, size: Sequence[Any]) -> tuple[int, ...]:
@@ -43,10 +44,11 @@ def parse_size(name: str, size: Sequence[Any]) -> tuple[int, ...]:
 def array_from(data: object, dtype: dtypes.dtype | None) -> NDArray[Any]:
     """A fresh host array of `data`, in `dtype` or else the type that PyTorch would infer."""
     if isinstance(data, np.ndarray | np.generic):
+        refuse_negative_strides(data)
         with np.errstate(all="ignore"):
             return np.array(data, (dtype or dtypes.from_numpy(data.dtype)).numpy)
-    if isinstance(data, str):
-        raise TypeError("new(): invalid data type 'str'")
+    if isinstance(data, str | bytes):
+        raise TypeError(f"new(): invalid data type '{type_name(data)}'")
     shape, numbers = _flatten(data)
     kinds = set(map(type, numbers))
     if kinds <= {bool, int, float}:
@@ -58,14 +60,27 @@ def array_from(data: object, dtype: dtypes.dtype | None) -> NDArray[Any]:
         floats = [each for each in found if each.is_floating_point]
         widest = np.result_type(*(each.numpy for each in floats or found)) if found else None
         dtype = dtypes.get_default_dtype() if widest is None else dtypes.from_numpy(widest)
+    if dtype is dtypes.uint8:  # PyTorch lets a small negative integer wrap round.
+        numbers = [
+            each % 256 if type(each) is int and -256 < each < 0 else each for each in numbers
+        ]
     try:
         with np.errstate(all="ignore"):
             return np.array(numbers, dtype.numpy).reshape(shape)
-    except OverflowError:
-        if dtype is dtypes.int64:
+    except (OverflowError, ValueError):
+        if dtype is dtypes.int64 and kinds <= {bool, int}:
             raise ValueError("Overflow when unpacking long long") from None
         message = f"value cannot be converted to type {dtype.name} without overflow"
         raise RuntimeError(message) from None
+
+
+def refuse_negative_strides(array: NDArray[Any] | np.generic) -> None:
+    if any(stride < 0 for stride in array.strides):
+        raise ValueError(
+            "At least one stride in the given numpy array is negative, and tensors with negative "
+            "strides are not currently supported. (You can probably work around this by making a "
+            "copy of your array  with array.copy().) "
+        )
 
 
 def _is_sequence(item: object) -> bool:
@@ -110,4 +125,6 @@ def _dtype_of(number: object) -> dtypes.dtype:
     for kind in (bool, int, float):
         if isinstance(number, kind):
             return _python_dtype(kind)
+    if isinstance(number, complex):
+        raise Unsupported("A complex tensor")
     raise RuntimeError(f"Could not infer dtype of {type_name(number)}")
