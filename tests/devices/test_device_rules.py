@@ -3,7 +3,9 @@ import copy
 import numpy as np
 import pytest
 
+import vizgrad
 from tests.support.both_engines import cases
+from vizgrad.ops import simulated as simulated_cupy
 
 
 def test_each_way_of_naming_the_gpu_reaches_it(torch):
@@ -157,3 +159,13 @@ def test_the_gpu_answers_questions_about_itself(torch):
     torch.cuda.empty_cache()
     assert torch.cuda.device_count() == len(torch.cuda.get_rng_state_all())
     assert torch.cuda.get_device_name(0)
+
+
+def test_recording_never_reads_the_device(simulated, monkeypatch):
+    reads = []
+    monkeypatch.setattr(simulated_cupy.ndarray, "get", lambda array: reads.append(array))
+    with vizgrad.record() as trace, pytest.raises(RuntimeError, match="inplace operation"):
+        y = simulated.randn(4, requires_grad=True).cuda().exp()
+        y[:2].mul_(3)
+        y.sum().backward()
+    assert ([finding.kind for finding in trace.findings], reads) == (["modified"], [])

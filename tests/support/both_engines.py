@@ -1,10 +1,12 @@
 """Run one snippet on the built-in engine and on PyTorch, and compare all that it gives."""
 
 import copy
+import sys
 import warnings
 from collections import OrderedDict
 
 import numpy as np
+import pytest
 
 import vizgrad.torch
 
@@ -70,6 +72,15 @@ def assert_same(pytorch, source, *, tolerance=0.0, fails=False):
     failed = isinstance(theirs["result"], str) and "Error: " in theirs["result"][:30]
     assert failed == fails, f"PyTorch itself gave {theirs['result']}"
     assert_alike(outcome(vizgrad.torch, source), theirs, tolerance)
+
+
+def has_avx_kernels(pytorch):
+    return sys.platform == "linux" and pytorch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def skip_unless_avx(pytorch):
+    if not has_avx_kernels(pytorch):
+        pytest.skip("PyTorch's other CPU kernels round differently from its AVX ones on Linux")
 
 
 def cases(text):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import vizgrad.torch
-from tests.support.both_engines import assert_same, cases
+from tests.support.both_engines import assert_same, cases, has_avx_kernels, skip_unless_avx
 
 MADE = """
 torch.zeros(2, 3), torch.zeros((2, 3)), torch.zeros(size=[2]), torch.zeros(()), torch.zeros(3, 0)
@@ -25,6 +25,7 @@ torch.tensor([True, 2]), torch.tensor(range(3)), torch.tensor((1.7, -1.7), dtype
 torch.tensor(np.arange(3.0)), torch.tensor(np.float16(2)), torch.tensor([np.float64(1), 2])
 torch.tensor([np.int32(1), np.int8(2)]), torch.tensor([torch.ones(1), torch.ones(()).double()])
 torch.tensor([1e40]), torch.tensor([2.0], requires_grad=True), torch.tensor(np.eye(2)[:, ::2])
+torch.linspace(-3, 3, 50, dtype=torch.float64), torch.tensor([-1], dtype=torch.uint8)
 torch.tensor(np.arange(6).reshape(2, 3).T)
 torch.tensor(torch.ones(2, 3, requires_grad=True).t())
 torch.as_tensor([1, 2]), torch.as_tensor(torch.ones(2, requires_grad=True), dtype=torch.float64)
@@ -59,6 +60,9 @@ torch.tensor(None)
 torch.tensor({1, 2})
 torch.tensor([torch.ones(2), torch.ones(2)])
 torch.tensor(2**63)
+torch.tensor([float("nan")], dtype=torch.int64)
+torch.tensor(np.arange(3)[::-1])
+torch.arange(2, dtype=torch.bool)
 torch.tensor([300], dtype=torch.uint8)
 torch.finfo(torch.int8)
 torch.iinfo(torch.float16)
@@ -68,12 +72,19 @@ torch.set_default_dtype(torch.int32)
 
 @pytest.mark.parametrize("source", cases(MADE))
 def test_a_factory_makes_what_pytorch_makes(pytorch, source):
-    assert_same(pytorch, source)
+    assert_same(pytorch, source, tolerance=0 if has_avx_kernels(pytorch) else 1e-6)
 
 
 @pytest.mark.parametrize("source", cases(REFUSED))
 def test_a_factory_refuses_in_pytorchs_words(pytorch, source):
     assert_same(pytorch, source, fails=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_fractional_range_rounds_as_pytorchs_does(pytorch, dtype):
+    skip_unless_avx(pytorch)
+    ranges = "(-1, 1, 0.1), (0, 10, 0.01), (3, -2.5, -0.37)"
+    assert_same(pytorch, f"[torch.arange(*each, dtype=torch.{dtype}) for each in [{ranges}]]")
 
 
 def test_as_tensor_shares_an_arrays_memory_and_tensor_copies_it(torch):

@@ -171,6 +171,12 @@ STORIES = {
         except RuntimeError as error: message = str(error)
         message
     """,
+    "an old backward hook sees only the last node": """
+        seen, model = [], nn.Linear(2, 2)
+        model.register_backward_hook(lambda m, i, o: seen.append((i, o)))
+        model(torch.ones(1, 2)).sum().backward()
+        seen
+    """,
     "state_dict hooks edit the keys": """
         model = nn.Linear(1, 1)
         model.register_state_dict_post_hook(lambda m, d, p, _: d.update(w=d.pop("weight")))

@@ -1,6 +1,5 @@
 import copy
 import pickle
-import platform
 import subprocess
 import sys
 import threading
@@ -8,7 +7,7 @@ import threading
 import pytest
 
 import vizgrad.torch
-from tests.support.both_engines import assert_same, cases
+from tests.support.both_engines import assert_same, cases, skip_unless_avx
 from vizgrad.core.generator import Generator, default_generator
 from vizgrad.ops.random.philox import philox
 
@@ -39,7 +38,8 @@ torch.normal(1.0, 2.0, (20,)), torch.normal(torch.rand(20), 2.0), torch.normal(1
 torch.normal(torch.ones(2, 1, requires_grad=True), torch.rand(9))
 F.dropout(torch.ones(4, 5, requires_grad=True).t(), 0.3), F.dropout(torch.ones(9), 0.6, True, True)
 [F.dropout(torch.ones(3, requires_grad=True), *a) for a in ((0,), (1,), (0.5, False))]
-torch.dropout(torch.ones(9), 0.5, True)
+torch.dropout(torch.ones(9), 0.5, True), torch.bernoulli(torch.rand(3), out=torch.empty(3))
+torch.randn(1), torch.randn(0), torch.randn(2), torch.normal(torch.ones(2), torch.ones(2).double())
 [getattr(torch.ones(2, requires_grad=True) + 0, n)() for n in ("uniform_", "normal_", "random_")]
 torch.rand(2, out=torch.ones(2)), torch.randn(2, requires_grad=True)
 torch.randn(3, generator=torch.Generator()), torch.Generator().get_state()
@@ -83,9 +83,7 @@ torch.Generator().graphsafe_get_state()
 
 @pytest.mark.parametrize("source", cases(DRAWS))
 def test_draws_equal_pytorchs_to_the_bit(pytorch, source):
-    capability = pytorch.backends.cpu.get_cpu_capability()
-    if platform.system() != "Linux" or not capability.startswith("AVX"):
-        pytest.skip("PyTorch's other CPU kernels round differently from its AVX ones on Linux")
+    skip_unless_avx(pytorch)
     assert_same(pytorch, source)
 
 

@@ -20,6 +20,7 @@ from vizgrad.ops import dtypes
 from vizgrad.ops.construct import array_from, parse_size
 from vizgrad.ops.declaration import Array, Number, Op, array_context, type_name
 from vizgrad.ops.evaluation import checked_number
+from vizgrad.ops.random.rounding import fma64
 from vizgrad.ops.unsupported import Unsupported
 
 __all__ = [
@@ -156,6 +157,12 @@ def tensor(data: Any, **keywords: Unpack[Keywords]) -> Tensor:
         cast = array_context().run(copy.astype, request.dtype().numpy, copy=False)
         return request.finish(cast, data.device)
     request = Request("tensor", keywords)
+    if isinstance(data, list | tuple) and data and isinstance(data[0], np.ndarray):
+        errors.warn_once(
+            "Creating a tensor from a list of numpy.ndarrays is extremely slow. Please consider "
+            "converting the list to a single numpy.ndarray with numpy.array() before converting "
+            "to a tensor."
+        )
     array = array_from(data, request.options.dtype_opt())
     if array.flags.c_contiguous:
         return request.finish(array, CPU)
@@ -252,8 +259,24 @@ def arange(
             if not stride:
                 raise ValueError("step must be nonzero")
             count = -((first - int(last)) // stride)
+    if dtype is dtypes.bool:
+        raise NotImplementedError("\"arange_cpu\" not implemented for 'Bool'")
+    if request.where is CPU and dtype.is_floating_point and not whole:
+        return request.finish(_range_in_lanes(first, stride, int(count), dtype.numpy))
     positions = backend.module(request.where).arange(int(count), dtype=np.int64)
     return request.finish((positions * stride + first).astype(dtype.numpy))
+
+
+def _range_in_lanes(first: float, stride: float, count: int, dtype: np.dtype[Any]) -> Array:
+    """PyTorch fills whole vector registers from their rounded first value, and that shows.
+
+    It is why `arange(-1, 1, 0.1)` passes through 1e-8 or so, and not through zero.
+    """
+    lanes, at = 32 // dtype.itemsize, np.arange(count, dtype=np.float64)
+    lane = np.where(at < count - count % (2 * lanes), at % lanes, 0)
+    with np.errstate(all="ignore"):
+        starts = fma64(at - lane, stride, first).astype(dtype)
+        return fma64(lane, stride, starts).astype(dtype)
 
 
 def linspace(
@@ -270,9 +293,8 @@ def linspace(
     xp = backend.module(request.where)
     at = xp.arange(steps, dtype=np.float64)
     # Each half is measured from its own end, so that both ends come out exact.
-    values = xp.where(
-        at < max(steps // 2, 1), at * gap + float(first), (at - (steps - 1)) * gap + float(last)
-    )
+    rising, falling = fma64(at, gap, float(first)), fma64(at - (steps - 1), gap, float(last))
+    values = xp.where(at < max(steps // 2, 1), rising, falling)
     return request.finish(values.astype(dtype.numpy))
 
 

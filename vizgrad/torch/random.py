@@ -170,7 +170,18 @@ def randint_like(
     return _drawn(request, input.shape, generator, distributions.integers(request.dtype(), *bounds))
 
 
-bernoulli = Tensor.bernoulli
+def bernoulli(
+    input: Tensor,
+    p: float | None = None,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    if out is None:
+        return input.bernoulli(p, generator=generator)
+    return out.resize_(input.shape).bernoulli_(input if p is None else p, generator=generator)
+
+
 multinomial = Tensor.multinomial
 
 
@@ -184,7 +195,7 @@ _AROUND_TENSOR = Op(
 _SPREAD_BY_TENSOR = Op(
     "normal",
     "NormalBackward2",
-    forward=lambda xp, mean, std, noise: noise * std + mean,
+    forward=lambda xp, mean, std, noise: (noise * std + mean).astype(noise.dtype),
     std=_no_gradient,
 )
 _BOTH_TENSORS = Op(

@@ -35,8 +35,7 @@ class CpuSampler:
         self, count: int, dtype: np.dtype[Any], mean: float, std: float, contiguous: bool
     ) -> Any:
         if count < _BLOCK or not contiguous:
-            values = np.array([self._one_normal() for _ in range(count)])
-            return fma64(values, std, mean).astype(dtype)
+            return fma64(np.array(self._normals_in_pairs(count)), std, mean).astype(dtype)
         whole = count - count % _BLOCK
         units = self._unit(whole if dtype == np.float16 else count, dtype)
         # A ragged end is covered by one more block, which overlaps the one before it.
@@ -47,14 +46,16 @@ class CpuSampler:
             values = np.concatenate([values[: count - _BLOCK], values[whole:]])
         return values.astype(dtype, copy=False)
 
-    def _one_normal(self) -> float:
-        spare, self.engine.spare_normal = self.engine.spare_normal, None
-        if spare is not None:
-            return spare
-        turn, depth = self._unit(2).tolist()
-        radius, angle = math.sqrt(-2 * math.log1p(-depth)), 2 * math.pi * turn
-        self.engine.spare_normal = radius * math.sin(angle)
-        return radius * math.cos(angle)
+    def _normals_in_pairs(self, count: int) -> list[float]:
+        """Each pair of uniforms makes two. An odd one out waits in the engine for the next call."""
+        spare = self.engine.spare_normal
+        values = [] if spare is None else [spare]
+        units = self._unit((count - len(values) + 1) // 2 * 2).tolist()
+        for turn, depth in zip(units[::2], units[1::2], strict=True):
+            radius, angle = math.sqrt(-2 * math.log1p(-depth)), 2 * math.pi * turn
+            values += radius * math.cos(angle), radius * math.sin(angle)
+        self.engine.spare_normal = values.pop() if len(values) > count else None
+        return values
 
     def integers(self, count: int, low: int, span: int, wide: bool) -> Any:
         words = self.engine.double_words(count) if wide else self.engine.words(count)

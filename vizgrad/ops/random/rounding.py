@@ -26,10 +26,10 @@ def fma32(a: Any, b: Any, c: Any) -> Any:
     return (np.multiply(a, b, dtype=np.float64) + c).astype(f32)
 
 
-def fma64(a: Floats, b: float, c: float) -> Floats:
+def fma64(a: Floats, b: float, c: float | Floats) -> Floats:
     """`a * b + c`, with the rounding errors of both steps recovered and added back (Dekker)."""
     product = a * b
-    if c == 0 or not np.isfinite(b * 2.0**28):
+    if not np.any(c) or not np.isfinite(b * 2.0**28):
         return product + c
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     product_error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low

@@ -118,6 +118,7 @@ class _BackwardHooks:
         self.grad_output: Grads | None = None
 
     def around_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        self.input_nodes = _nodes_of(args) if self.legacy else set()
         if self.before or self.after:
             args, self.inputs = _through_one_node(args, self._reached_inputs)
         return args
@@ -136,7 +137,7 @@ class _BackwardHooks:
             )
             result = values if several else values[0]
         for hook in self.legacy:
-            _hook_last_node(self.module, result, hook)
+            _hook_last_node(self.module, result, hook, self.input_nodes)
         return result
 
     def _reached_outputs(self, _: Grads, grads: Grads) -> Grads:
@@ -200,9 +201,24 @@ def _replaced(grads: Grads, answer: Grads | None, who: str, what: str) -> Grads:
     return grads if answer is None else answer
 
 
-def _hook_last_node(module: Module, result: Any, hook: Callable[..., Any]) -> None:
+def _nodes_of(args: Sequence[Any]) -> set[object]:
+    return {arg.grad_fn for arg in args if isinstance(arg, Tensor)}
+
+
+def _hook_last_node(
+    module: Module, result: Any, hook: Callable[..., Any], input_nodes: set[object]
+) -> None:
     """The old kind of hook sees only the module's last operation, whatever that is."""
     while not isinstance(result, Tensor):
         result = next(iter(result.values() if isinstance(result, dict) else result))
-    if result.grad_fn is not None:
-        result.grad_fn.register_hook(lambda inputs, outputs: hook(module, inputs, outputs))
+    if result.grad_fn is None:
+        return
+    result.grad_fn.register_hook(lambda inputs, outputs: hook(module, inputs, outputs))
+    if input_nodes - {None} != {node for node, _ in result.grad_fn.next_functions}:
+        warnings.warn(
+            "Using a non-full backward hook when the forward contains multiple autograd Nodes is "
+            "deprecated and will be removed in future versions. This hook will be missing some "
+            "grad_input. Please use register_full_backward_hook to get the documented behavior.",
+            FutureWarning,
+            stacklevel=5,
+        )

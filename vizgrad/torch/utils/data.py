@@ -108,7 +108,11 @@ class DataLoader(Generic[T_co]):
         drop_last: bool = False,
         *,
         generator: Generator | None = None,
+        worker_init_fn: object = None,
+        persistent_workers: bool = False,
     ) -> None:
+        if persistent_workers and not num_workers:
+            raise ValueError("persistent_workers option needs num_workers > 0")
         if num_workers:
             raise Unsupported(f"DataLoader(num_workers={num_workers})")
         if batch_size is None:
