@@ -30,16 +30,11 @@ def _add_engine_options(parser: ArgumentParser, *, choice: bool = True) -> None:
 
 
 def _add_render_options(parser: ArgumentParser) -> None:
-    add = parser.add_argument
     formats = " ".join(images.SUFFIXES)
-    add("-o", "--output", type=Path, required=True, metavar="OUT", help=f"one of {formats}")
-    add("--step", type=int, metavar="N", help="default: the first finding, else the fullest graph")
-    add("--view", choices=images.VIEWS, default="graph")
-    add("--direction", choices=images.DIRECTIONS, default="down")
-    add("--theme", choices=images.THEMES, default="light")
-    add("--fold", choices=images.FOLDS, default="auto")
-    add("--focus", metavar="NAME|N", help="draw only one tensor's history, or finding N")
-    add("--time-limit", type=float, default=60, metavar="SECONDS", help="for one Graphviz layout")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help=f"one of {formats}"
+    )
+    images.add_arguments(parser)
     _add_engine_options(parser)
 
 

@@ -160,8 +160,7 @@ def render(options: Namespace) -> int:
 
     _need_writable(options.output, options)
     images.check_output(options.output)
-    fields = ("step", "view", "direction", "theme", "fold", "focus", "time_limit")
-    wanted = images.Options(**{name: getattr(options, name) for name in fields})
+    wanted = images.options_from(options)
     trace = DiagnosedTrace.load(options.file) if _is_trace(options) else _recorded(options)
     _say(f"wrote {options.output}: {images.render(trace, options.output, wanted)}")
     return 0

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -251,16 +252,13 @@ class BuiltinRecorder:
             return
         with self._lock:
             under_way = self._backwards.get(modes.local.state)
-            slots = (
-                saves.by_node.get(under_way[-1].running, ())
-                if under_way
-                else saves.touched.values()
-            )
-            for slot in list(slots):
+            own = saves.by_node.get(under_way[-1].running, ()) if under_way else ()
+            for slot in chain(own, saves.touched.values()):
                 if isinstance(slot, TensorSlot) and slot.saved and slot.saved() is saved:
                     if not under_way:
                         self._step()
                     saves.read(slot)
+                    return
 
     def node_finished(self, node: Node, grads: Sequence[Any], released: bool) -> None:
         with self._lock:
@@ -283,6 +281,7 @@ class BuiltinRecorder:
             if phase == "began":
                 self._step()
                 checkpoints.began(key)
+                self._watch_checkpoint_inputs(key)
             elif phase == "resumed":
                 checkpoints.resumed(key)
             else:
@@ -291,6 +290,14 @@ class BuiltinRecorder:
                 checkpoints.read_recomputed(key)
                 if phase == "ended":
                     checkpoints.ended(key)
+
+    def _watch_checkpoint_inputs(self, key: object) -> None:
+        """The form that has no node of its own saves its arguments outside the graph."""
+        region = self._journal.checkpoints.open[-1]
+        for saved in getattr(key, "args", ()):
+            if isinstance(saved, SavedVariable) and (tensor := saved.tensor) is not None:
+                region.checked.add(self.describe.known(tensor).id)
+                self.describe.watch(region.node, "input", tensor, tensor, saved)
 
     def generator_used(
         self, generator: Generator, action: str, count: int = 0, source: Generator | None = None

@@ -29,6 +29,7 @@ Keep = Callable[[int], None]
 class Region:
     node: int
     reads: dict[int, tuple[int, Keep]] = field(default_factory=dict)  # by tensor: its storage
+    checked: set[int] = field(default_factory=set)  # tensors that are watched already
     written: set[int] = field(default_factory=set)
     checksums: list[tuple[int | None, object]] = field(default_factory=list)
     compared: int | None = None  # how many, while it runs again
@@ -52,7 +53,7 @@ class Checkpoints:
 
     def reads(self, tensor: ev.TensorSeen, keep: Keep) -> None:
         for region in self.open:
-            if tensor.id < region.node or not tensor.op:
+            if (tensor.id < region.node or not tensor.op) and tensor.id not in region.checked:
                 region.reads.setdefault(tensor.id, (tensor.storage, keep))
 
     def writes(self, storage: int) -> None:

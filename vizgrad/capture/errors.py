@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -40,6 +41,12 @@ def describe_error(error: BaseException, ids: Identities, failed: tuple[int, ...
         failed or tuple(tensors)[:_MAX_TENSORS],
         isinstance(error, Unsupported),
     )
+
+
+def is_recorders_fault(error: BaseException) -> bool:
+    file = entries(error.__traceback__)[-1].tb_frame.f_code.co_filename
+    exhausted = isinstance(error, RecursionError | MemoryError)
+    return os.path.dirname(file) == os.path.dirname(__file__) and not exhausted
 
 
 def _arguments(error: BaseException) -> Iterator[object]:

@@ -84,6 +84,7 @@ class Controller:
                 self._wait("finished", None)
 
     def read_line(self) -> str:
+        self._journal.settle()
         self._become("input")
         line = self._typed.get()
         self._journal.emit(ev.Printed(line + "\n", "stdin"))

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Self
 
 from vizgrad.capture import CaptureError, Recorder
+from vizgrad.capture.errors import is_recorders_fault
 from vizgrad.capture.journal import Journal, Sink
 from vizgrad.capture.usercode import claim, is_user_file
 from vizgrad.runner import imports
@@ -103,6 +104,10 @@ class Run:
         except CaptureError as error:
             raise RunError(str(error)) from None
         except BaseException as error:
+            if is_recorders_fault(error):
+                raise RunError(
+                    f"the recorder failed; the script is not at fault: {error!r}"
+                ) from error
             self.journal.raised(error)
             ended = ev.Ended(1)
         self.journal.close(ended)
