@@ -209,7 +209,11 @@ def pointwise_strides(shape: Shape, operands: tuple[tuple[Shape, Strides], ...])
             return contiguous_strides(shape)
         if len(set(operands)) == 1 and is_dense(*operands[0]):
             return operands[0][1]
-    order = _memory_order(shape, [broadcast_strides(*operand, shape) for operand in operands])
+    return strides_following(shape, [broadcast_strides(*operand, shape) for operand in operands])
+
+
+def strides_following(shape: Shape, operands: Sequence[Strides]) -> Strides:
+    order = _memory_order(shape, operands)
     if order == sorted(order, reverse=True):
         return contiguous_strides(shape)
     return _packed(shape, order, least_size=0)

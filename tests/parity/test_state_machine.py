@@ -10,14 +10,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from tests.support.twins import Twins
+from tests.support.twins import START, Twins
 from vizgrad import layout
 
-START = [
-    "x = torch.tensor([[0.5, -1.0, 1.5], [2.0, 0.25, -0.75]], requires_grad=True)",
-    "y = x * 1",
-    "c = torch.tensor([[1.0, 2.0, -3.0], [0.5, -0.5, 4.0]])",
-]
 VIEWS = [
     "{a}[0]", "{a}[1:]", "{a}[..., :2]", "{a}[..., 1]", "{a}[..., ::2]", "{a}[:]", "{a}[None]",
     "{a}[...]", "{a}[:, 1:]", "{a}.t()", "{a}.transpose(0, -1)", "{a}.view(-1)", "{a}.reshape(-1)",
@@ -33,7 +28,7 @@ ALIASES = [
 ]  # fmt: skip
 RESULTS = [
     "{a} * {b}", "{a} + {b}", "{a} - {b}", "{a} * 2", "{a} + 1", "1 - {a}", "{a} / 2", "{a}.tanh()",
-    "{a}.sigmoid()", "{a}.sin()", "{a}.relu()", "{a} ** 2", "{a}.clone().sum()", "{a}.clamp(-0.9, 0.9)",
+    "{a}.sigmoid()", "{a}.sin()", "{a}.relu()", "{a} ** 2", "{a}.sum()", "{a}.clamp(-0.9, 0.9)",
     "torch.where({a} > 0.1, {a}, {b})", "{a}[[0, 0]]", "{a}[{a} > 0.1]", "{a} @ {a}.t()",
     "torch.cat([{a}, {b}])", "{a}.masked_fill({a} > 0.1, 2.0)",
 ]  # fmt: skip
@@ -96,7 +91,7 @@ class Programs(RuleBasedStateMachine):
 
     @initialize()
     def start(self):
-        self.twins.run("\n".join(START))
+        self.twins.run(START)
 
     @rule(call=calls([f"{{new}} = {view}" for view in VIEWS]))
     def view(self, call):
@@ -110,7 +105,7 @@ class Programs(RuleBasedStateMachine):
     def write(self, call):
         self.play(call)
 
-    @rule(call=calls(CHANGES + BACKWARDS, ["{}"]))
+    @rule(call=calls(CHANGES + BACKWARDS))
     def change_or_backward(self, call):
         self.play(call)
 

@@ -9,10 +9,14 @@ import numpy as np
 
 from vizgrad import torch as builtin
 
+START = """\
+x = torch.tensor([[0.5, -1.0, 1.5], [2.0, 0.25, -0.75]], requires_grad=True)
+y = x * 1
+c = torch.tensor([[1.0, 2.0, -3.0], [0.5, -0.5, 4.0]])"""
 # Saved tensors, as opposed to saved sizes and numbers.
 SAVED = ["self", "other", "result", "condition", "mask", "exponent", "mat2", "tensor1", "tensor2"]
 # PyTorch gives these once in a process, so which program meets them is chance.
-ONCE = ("Using backward() with create_graph", "Converting a tensor with requires_grad")
+ONCE = ("Using backward() with create_graph", "Converting a tensor", "The use of `x.T`")
 
 compiled = functools.cache(lambda source: compile(source, "<program>", "exec"))
 
@@ -121,7 +125,7 @@ class Twins:
         return theirs[0]
 
     def align_newest(self):
-        """A known difference: PyTorch's copy or sum of an inference tensor starts past version 0."""
+        """A known difference: PyTorch's copy or sum of an inference tensor is not at version 0."""
         ours, theirs = self.both(list(self.theirs.tensors())[-1])
         if not theirs.is_inference() and outcome(getattr, ours, "_version") == 0:
             ours.version_counter().set_version(theirs._version)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -75,11 +75,12 @@ def _first_grad(leaf: Tensor, grads: list[Gradient]) -> Tensor:
     unshared = _holders(grads) == _ONLY_THE_BOX
     grad, (shape, strides, _) = grads[0], leaf._geometry()
     dense = leaf._strides is None or layout.is_dense(shape, strides)
-    if modes.local.state.grad_enabled:
-        if not dense:
-            return cast("Tensor", grad).clone(memory_format=contiguous_format)
-        return cast("Tensor", grad).new_empty_strided(shape, strides).copy_(grad)
     array = as_array(grad)
+    if modes.local.state.grad_enabled or array.shape != shape:
+        source: Tensor = as_tensor(grad)
+        if not dense:
+            return source.clone(memory_format=contiguous_format)
+        return source.new_empty_strided(shape, strides).copy_(source)
     if not dense:
         return adopt(array.copy(), leaf._device, None, 0)
     fits = all(

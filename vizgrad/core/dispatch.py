@@ -268,7 +268,12 @@ def _start_write(op: Op, args: Sequence[Any]) -> OpNode | None:
     ) and (target.requires_grad or _any_requires_grad(op, args)):
         views.check_inplace(target)
     if not op.formulas:
-        return start_node(overwriting(op.name), args[:1])
+        comparison = op.name in ("eq", "ne", "lt", "le", "gt", "ge")
+        return (
+            start_node(overwriting(op.name, isinstance(args[1], Tensor)), args)
+            if comparison
+            else None
+        )
     return start_node(op, args, inplace=True)
 
 

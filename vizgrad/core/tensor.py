@@ -19,6 +19,7 @@ from vizgrad.core.storage import Storage
 from vizgrad.core.variable import announce, from_array
 from vizgrad.core.version import DISABLED, VariableVersion
 from vizgrad.ops import dtypes
+from vizgrad.ops.arguments import cpp_type
 from vizgrad.ops.construct import array_from, parse_size
 from vizgrad.ops.methods import OperatorMethods
 from vizgrad.ops.pointwise.methods import PointwiseMethods
@@ -197,8 +198,8 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
             source = window(source, self._array.dtype, whole, VariableVersion())
         if source.dtype is not self.dtype:
             raise RuntimeError(
-                f"Could not set tensor of type {source.dtype.name} to a tensor of type "
-                + self.dtype.name
+                f"Could not set tensor of type {cpp_type(source)} to a tensor of type "
+                + cpp_type(self)
             )
         geometry = source._geometry()
         if size is not None:
@@ -208,7 +209,7 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
         return self
 
     def resize_(self, *sizes: Any) -> Self:
-        if self.requires_grad and parse_size("resize_", sizes) != self.shape:
+        if self.requires_grad:
             raise RuntimeError("cannot resize variables that require grad")
         shape = parse_size("resize_", sizes)
         if shape != self.shape:

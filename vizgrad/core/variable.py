@@ -15,6 +15,7 @@ from vizgrad.core.options import CPU, device
 from vizgrad.core.version import DISABLED, VariableVersion
 from vizgrad.layout import Strides
 from vizgrad.ops import dtypes
+from vizgrad.ops.arguments import cpp_type
 from vizgrad.ops.declaration import Array
 
 if TYPE_CHECKING:
@@ -275,6 +276,8 @@ class Variable(TensorImpl):
         return announce("detach", (self,), self._detached(self._counter))
 
     def detach_(self) -> Self:
+        if self.is_inference() or modes.local.state.inference:
+            return self  # PyTorch skips autograd altogether there.
         if self._view is not None:
             raise RuntimeError(
                 "Can't detach views in-place. Use detach() instead. If you are using "
@@ -305,6 +308,8 @@ class Variable(TensorImpl):
                 "data set to a tensor that requires gradients must be floating point or complex "
                 "dtype"
             )
+        if self._view is not None and self._view.promised:
+            self._edge()  # The promised node describes the window as it is now.
         listener = probe.current
         if listener is not None:
             listener.writing(self._tensor)
@@ -416,9 +421,12 @@ def _check_grad(tensor: Tensor, grad: Tensor) -> None:
         raise RuntimeError("can't assign Variable as its own grad")
     if grad.dtype is not tensor.dtype:
         raise RuntimeError(
-            f"attempting to assign a gradient with dtype '{grad.dtype.name}' to a tensor with "
-            f"dtype '{tensor.dtype.name}'. Please ensure that the gradient and the tensor have "
-            "the same dtype"
+            f"attempting to assign a gradient with dtype '{cpp_type(grad)}' to a tensor with "
+            f"grad_dtype '{tensor.dtype.c_name}'. The gradient must match the tensor's grad_dtype "
+            "(defaults to the tensor's dtype). You can set the tensor's grad_dtype attribute with "
+            "a specific dtype, or None to allow any dtype. Set grad_dtype with caution. Diverging "
+            "the dtypes of a tensor and its gradient may break downstream systems that assume "
+            "they match."
         )
     if grad._device is not tensor._device:
         raise RuntimeError(

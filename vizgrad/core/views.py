@@ -81,7 +81,8 @@ def rebase_history(tensor: Tensor, node: Node, output_nr: int, at_once: bool) ->
     _replace_grad_fn(view.base, copy_slices, 0)
     # Most written views are never used again, so this one's new node is only promised here.
     view.promised = tensor._counter.value, (copy_slices, 0), next_sequence_nr()
-    if at_once or tensor._grad_fn is None or probe.current is not None or modes.detect_anomaly:
+    old = tensor._grad_fn
+    if at_once or old is None or old.hooks is not None or probe.current is not None:
         _rebuild(tensor, view)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -106,12 +106,16 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Te
     return COPY.inplace(input, src)
 
 
+def no_derivative(function: str) -> NoReturn:
+    raise RuntimeError(f"derivative for {function} is not implemented")
+
+
 SET = Op(
     "set_",
-    "SetBackward0",
+    "torch::autograd::NotImplemented",
     forward=lambda xp, input, source: source,
-    input=lambda grad, input_shape: grad.new_zeros(input_shape),
-    source=lambda grad: grad,
+    input=lambda grad: no_derivative("set_"),
+    source=lambda grad: no_derivative("set_"),
 )
 
 
@@ -174,10 +178,12 @@ def zero_(input: Tensor) -> Tensor:
 
 
 @cache
-def overwriting(name: str) -> Op:
-    """The history of an in-place operation that has no derivative, such as `eq_`."""
-    node = f"{name.title().replace('_', '')}Backward0"
-    return Op(name, node, forward=lambda xp, input: input, input=lambda grad: zeros_like(grad))
+def overwriting(name: str, by_tensor: bool) -> Op:
+    """The history of an in-place comparison, such as `eq_`, whose gradients are all zero."""
+    inputs = ("input", "other") if by_tensor else ("input",)
+    formulas: dict[str, Any] = dict.fromkeys(inputs, lambda grad: zeros_like(grad))
+    node = f"{name.title()}Backward{int(by_tensor)}"
+    return Op(name, node, forward=lambda xp, input, other: input, **formulas)
 
 
 NEW_FULL = Op(

@@ -106,6 +106,8 @@ def checked_number(value: Any, dtype: dtypes.dtype) -> Any:
     """`value` as an element of `dtype`, where PyTorch refuses one that does not fit."""
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise ValueError("Overflow when unpacking long long")
     if dtype is dtypes.bool:
         return bool(value)
     if dtype.is_floating_point:

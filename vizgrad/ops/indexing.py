@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from vizgrad import layout
 from vizgrad.ops import dtypes
 from vizgrad.ops.arguments import first_outside
+from vizgrad.ops.cautions import warn
 from vizgrad.ops.construct import array_from
 from vizgrad.ops.copies import NEW_TENSOR, copy_, fill_
 from vizgrad.ops.declaration import Array, Op, Tensor, type_name
@@ -35,6 +37,11 @@ def _numpy_key(xp: Any, shape: layout.Shape, indices: Sequence[Array | None]) ->
         if index is None:
             key.append(slice(None))
         elif index.dtype.char in "?B":
+            if index.dtype.char == "B":
+                warn(
+                    "indexing with dtype torch.uint8 is now deprecated, please use a dtype torch.bool "
+                    "instead."
+                )
             for at, size in enumerate(index.shape):
                 if size != shape[len(key) + at]:
                     raise IndexError(
@@ -74,6 +81,27 @@ def _picked_shape(shape: layout.Shape, key: tuple[Any, ...]) -> layout.Shape:
     return rest[:at] + picked + rest[at:]
 
 
+def _picked_strides(shape: layout.Shape, input: Tensor, indices: Indices) -> layout.Strides:
+    """The result follows the order in memory of the input, and then that of the indices."""
+    dims: list[int] = []
+    picks: list[tuple[layout.Shape, layout.Strides]] = []
+    dim = 0
+    for index in indices:
+        taken = 1 if index is None else _dims_taken(index)
+        if index is not None:
+            dims += range(dim, dim + taken)
+            picks.append(((-1,), (1,)) if _is_mask(index) else (tuple(index.shape), index.stride()))
+        dim += taken
+    rest = [stride for dim, stride in enumerate(input.stride()) if dim not in dims]
+    at = dims[0] if dims[-1] - dims[0] + 1 == len(dims) else 0
+    picked = shape[at : at + len(shape) - len(rest)]
+    operands = [(*rest[:at], *[0] * len(picked), *rest[at:])]
+    for sizes, strides in picks:
+        spread = layout.broadcast_strides(picked[-1:] if sizes == (-1,) else sizes, strides, picked)
+        operands.append((*[0] * at, *spread, *[0] * (len(rest) - at)))
+    return layout.strides_following(shape, operands)
+
+
 def _put(xp: Any, input: Array, indices: Sequence[Array], values: Array, accumulate: bool) -> None:
     key = _numpy_key(xp, input.shape, indices)
     shape = _picked_shape(input.shape, key)
@@ -106,6 +134,7 @@ INDEX: Op = Op(
     "index",
     "IndexBackward0",
     forward=lambda xp, input, indices: input[_numpy_key(xp, input.shape, indices)],
+    strides=_picked_strides,
     lists=("indices",),
     portable=("indices",),
     input=lambda grad, input_shape, indices: grad.new_zeros(input_shape).index_put_(
@@ -224,23 +253,25 @@ def _bound(value: Any) -> int:
         ) from None
 
 
-def _is_several(key: Any) -> bool:
-    """Whether a short list, such as `[[0, 1], [2, 3]]`, stands for a tuple, as it long has."""
-    return isinstance(key, tuple) or (
-        isinstance(key, list)
-        and len(key) < 32
-        and any(
-            item is None
-            or item is Ellipsis
-            or isinstance(item, Tensor | Sequence | slice | np.ndarray)
-            for item in key
-        )
+def _from_list(key: list[Any]) -> tuple[Any, ...]:
+    """A short list such as `[[0, 1], [2, 3]]` stands for a tuple, as it did in old NumPy."""
+    parts = Tensor | Sequence | slice | np.ndarray | None | EllipsisType
+    if len(key) >= 32 or not any(isinstance(item, parts) for item in key):
+        return (key,)
+    warn(
+        "Using a non-tuple sequence for multidimensional indexing is deprecated and will be "
+        "changed in pytorch 2.9; use x[tuple(seq)] instead of x[seq]. In pytorch 2.9 this will be "
+        "interpreted as tensor index, x[torch.tensor(seq)], which will result either in an error "
+        "or a different result"
     )
+    return tuple(key)
 
 
 def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, Indices]:
     """The view that the key's basic parts give, and the tensors left to index that view with."""
-    items = [_normalized(input, item) for item in (key if _is_several(key) else [key])]
+    if not isinstance(key, tuple):
+        key = _from_list(key) if isinstance(key, list) else (key,)
+    items = [_normalized(input, item) for item in key]
     spare = input.ndim - sum(map(_dims_taken, items))
     if spare < 0:
         raise IndexError(f"too many indices for tensor of dimension {input.ndim}")
@@ -280,7 +311,7 @@ def get_item(input: Tensor, key: Any) -> Tensor:
 
 
 def set_item(input: Tensor, key: Any, value: Any) -> None:
-    if not isinstance(value, Tensor | int | float | np.number | np.bool_):
+    if not isinstance(value, Tensor | int | float | np.integer):
         raise TypeError(f"can't assign a {type_name(value)} to a {input.type()}")
     if key is False:
         return

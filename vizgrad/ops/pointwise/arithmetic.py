@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vizgrad.ops.copies import zeros_like
+from vizgrad.ops.copies import no_derivative, zeros_like
 from vizgrad.ops.declaration import Array, Number, Op, Tensor
 from vizgrad.ops.pointwise.choices import where
 from vizgrad.ops.pointwise.forms import binary
@@ -128,25 +128,30 @@ DIV = _declare(
 )
 
 
-def _nonzero(divisor: Array) -> Array:
-    if hasattr(divisor, "dtype") and divisor.dtype.kind in "iu" and (divisor == 0).any():
+def _kind(first: Array, second: Array) -> str:
+    """The kind of two promoted operands, of which one may be a Python number."""
+    return str((first if hasattr(first, "dtype") else second).dtype.kind)
+
+
+def _divisor(input: Array, other: Array) -> Array:
+    if _kind(input, other) in "iu" and (other == 0).any():
         raise RuntimeError("ZeroDivisionError")
-    return divisor
+    return other
 
 
 def _divide_rounding(xp: Any, input: Array, other: Array, rounding_mode: str) -> Array:
     if rounding_mode == "floor":
-        return xp.floor_divide(input, _nonzero(other))
-    if input.dtype.kind == "f":
+        return xp.floor_divide(input, _divisor(input, other))
+    if _kind(input, other) == "f":
         return xp.trunc(input / other)
-    return (input - xp.fmod(input, _nonzero(other))) // other
+    return (input - xp.fmod(input, _divisor(input, other))) // other
 
 
 DIV_ROUNDING = _declare(
     "div",
     "DivBackward2",
     _divide_rounding,
-    saves=("input", "other"),
+    saves=("other",),
     input=lambda grad: zeros_like(grad),
     other=lambda grad: zeros_like(grad),
 )
@@ -175,24 +180,20 @@ def div_(input: Tensor, other: Operand, *, rounding_mode: str | None = None) -> 
     return op.inplace(input, other, *mode)
 
 
-def _no_derivative(grad: Tensor) -> Tensor:
-    raise RuntimeError("derivative for aten::floor_divide is not implemented")
-
-
 floor_divide, floor_divide_ = binary(
     _declare(
         "floor_divide",
-        "NotImplemented",
-        lambda xp, input, other: xp.floor_divide(input, _nonzero(other)),
-        input=_no_derivative,
-        other=_no_derivative,
+        "torch::autograd::NotImplemented",
+        lambda xp, input, other: xp.floor_divide(input, _divisor(input, other)),
+        input=lambda grad: no_derivative("aten::floor_divide"),
+        other=lambda grad: no_derivative("aten::floor_divide"),
     )
 )
 
 
 def _declare_modulo(name: str, rounding_mode: str) -> tuple[Callable[..., Tensor], ...]:
     def forward(xp: Any, input: Array, other: Array) -> Array:
-        return getattr(xp, name)(input, _nonzero(other))
+        return getattr(xp, name)(input, _divisor(input, other))
 
     node = f"{name.capitalize()}Backward"
     by_number = _declare(
@@ -221,7 +222,7 @@ fmod, fmod_ = _declare_modulo("fmod", "trunc")
 
 
 def _power(xp: Any, input: Array, exponent: Array) -> Array:
-    kind = np.result_type(getattr(input, "dtype", input)).kind
+    kind = _kind(input, exponent)
     if kind == "b":
         return input | ~exponent
     if kind != "i":

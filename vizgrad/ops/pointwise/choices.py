@@ -9,6 +9,7 @@ import numpy as np
 
 from vizgrad import layout
 from vizgrad.ops import dtypes
+from vizgrad.ops.arguments import cpp_type
 from vizgrad.ops.declaration import Array, Number, Op, Tensor, parameters
 from vizgrad.ops.evaluation import checked_number
 from vizgrad.ops.pointwise.forms import Function, binary, unary
@@ -139,8 +140,7 @@ def _masked_fill_call(input: Tensor, mask: Tensor, value: Tensor | Number) -> tu
         raise MASKED_FILL.not_a_tensor(1, mask)
     if mask.dtype is not dtypes.bool:
         raise RuntimeError(
-            "masked_fill_ only supports boolean masks, but got mask with dtype "
-            + mask.dtype.c_name.lower()
+            "masked_fill_ only supports boolean masks, but got mask with dtype " + cpp_type(mask)
         )
     if not isinstance(value, Tensor):
         return MASKED_FILL, checked_number(value, input.dtype)

@@ -224,7 +224,13 @@ class PointwiseMethods:
     __hash__ = object.__hash__
     __neg__ = unary.neg
     __abs__ = unary.abs
-    __invert__ = choices.bitwise_not
+
+    def __invert__(self: Any) -> Tensor:
+        if self.dtype.is_floating_point:
+            raise TypeError(
+                "~ (operator.invert) is only implemented on integer and Boolean-type tensors"
+            )
+        return choices.bitwise_not(self)
 
     def __pos__(self: Any) -> Any:
         return self

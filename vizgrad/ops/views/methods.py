@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vizgrad.ops import indexing
+from vizgrad.ops.cautions import warn_once
 from vizgrad.ops.declaration import Tensor
 from vizgrad.ops.views import several, single
 
@@ -53,6 +54,13 @@ class ViewMethods:
 
     @property
     def T(self: Any) -> Tensor:
+        if self.ndim not in (0, 2):
+            warn_once(
+                "The use of `x.T` on tensors of dimension other than 2 to reverse their shape is "
+                "deprecated and it will throw an error in a future release. Consider `x.mT` to "
+                "transpose batches of matrices or `x.permute(*torch.arange(x.ndim - 1, -1, -1))` "
+                "to reverse the dimensions of a tensor."
+            )
         return single.PERMUTE(self, tuple(reversed(range(self.ndim))))
 
     @property
