@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count, zip_longest
@@ -105,18 +105,16 @@ class Studio:
     def graph(self, figures: Sequence[Figure]) -> Reel:
         seatings = _seatings(figures)
         forms: dict[Hashable, set[Card]] = defaultdict(set)
-        links: dict[tuple[Hashable, Hashable, str], Link] = {}
+        routes: Counter[Link] = Counter()
         for figure, seats in zip(figures, seatings, strict=True):
             for vertex in figure.vertices:
                 forms[seats[vertex.key]].add(vertex.card)
-            for link in figure.links:
-                links[_route(link, seats)] = Link(seats[link.tail], seats[link.head], link.kind)
+            routes.update(_route(link, seats) for link in figure.links)
         sizes = {seat: self.largest(cards) for seat, cards in forms.items()}
-        size, centres, curves = self._lay_out(sizes, list(links.values()))
-        routes = dict(zip(links, curves, strict=True))
+        size, centres, curves = self._lay_out(sizes, [link for link, _ in routes.most_common()])
         frames = []
         for figure, seats in zip(figures, seatings, strict=True):
-            sprites = [Sprite(link.kind, routes[_route(link, seats)]) for link in figure.links]
+            sprites = [Sprite(link.kind, curves[_route(link, seats)]) for link in figure.links]
             for vertex in figure.vertices:
                 seat = seats[vertex.key]
                 width, height = sizes[seat]
@@ -127,14 +125,16 @@ class Studio:
 
     def _lay_out(
         self, sizes: dict[Hashable, Size], links: Sequence[Link]
-    ) -> tuple[Size, dict[Hashable, Points], list[Points]]:
+    ) -> tuple[Size, dict[Hashable, Points], dict[Link, Points]]:
         names = {seat: f"n{number}" for number, seat in enumerate(sizes)}
         plan = blank(self.theme)
         plan.graph_attr.update(spacing(self.options, len(sizes)))
         for seat, size in sizes.items():
             width, height = (str(length / 72) for length in size)
             plan.node(names[seat], shape="box", fixedsize="true", width=width, height=height)
+        loops = _closing_cycles(links)
         for number, (link, pull) in enumerate(zip(links, pulls(plan, links, names), strict=True)):
+            pull = {"constraint": "false"} if link in loops else pull
             plan.edge(names[link.tail], names[link.head], id=str(number), dir="none", **pull)
         layout = json.loads(self.run([plan.source], "json0", "dot")[0])
         size = Size(*map(float, layout["bb"].split(",")[2:]))
@@ -146,7 +146,7 @@ class Studio:
         placed = {thing["name"]: points(thing) for thing in layout.get("objects", ())}
         curves = {int(edge["id"]): points(edge) for edge in layout.get("edges", ())}
         centres = {seat: placed[name] for seat, name in names.items()}
-        return size, centres, [curves[number] for number in range(len(links))]
+        return size, centres, {link: curves[number] for number, link in enumerate(links)}
 
     def pinned(self, sprites: Iterable[Sprite], size: Size, prefix: str = "s", **more: str) -> str:
         """DOT that draws these sprites where they are. Each one's id is `prefix` and a number."""
@@ -182,10 +182,25 @@ def _arrow(curve: Points, points_back: bool) -> str:
     )
 
 
-def _route(link: Link, seats: dict[Hashable, Hashable]) -> tuple[Hashable, Hashable, str]:
+def _route(link: Link, seats: dict[Hashable, Hashable]) -> Link:
     """A link keeps its curve when a gradient flows along it, or when amber turns red."""
     kind = {"gradient": "data", "pending": "found"}.get(link.kind, link.kind)
-    return seats[link.tail], seats[link.head], kind
+    return Link(seats[link.tail], seats[link.head], kind)
+
+
+def _closing_cycles(links: Sequence[Link]) -> set[Link]:
+    """Reused seats can form cycles. The commonest links come first, and set the order of ranks."""
+    heads: dict[Hashable, set[Hashable]] = defaultdict(set)
+    closing = set()
+    for link in (link for link in links if link.kind == "data"):
+        reached, edge = {link.head}, {link.head}
+        while edge := {head for seat in edge for head in heads[seat]} - reached:
+            reached |= edge
+        if link.tail in reached:
+            closing.add(link)
+        else:
+            heads[link.tail].add(link.head)
+    return closing
 
 
 def _seatings(figures: Sequence[Figure]) -> list[dict[Hashable, Hashable]]:

@@ -23,7 +23,7 @@ def encode(trace: DiagnosedTrace, suffix: str, options: Options) -> tuple[bytes,
 
         return page_of(camera)
     shot = camera.shot(camera.step)
-    summary = ", ".join(filter(None, [shot.position, shot.scene.omitted]))
+    summary = ", ".join(filter(None, [shot.position, shot.omitted]))
     if suffix == ".txt":
         return text_of(shot).encode(errors="replace"), summary
     return image_of(digraph_of(figure_of(shot), options).source, suffix, options), summary

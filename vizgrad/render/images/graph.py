@@ -35,6 +35,11 @@ class GraphPart:
         self.vertices = [self.vertex(box) for box in self.boxes.values()]
         self.links = [*self.edges(), *self.view_links()]
         self.add_writes()
+        if not self.vertices:
+            said = band(
+                text("No graph: no tensor here requires grad.", self.theme.muted), padding=12
+            )
+            self.vertices.append(Vertex("empty", "empty", Card((said,))))
 
     def as_drawn(self, box: Box) -> Box:
         """At a finding's own step, a node that has not finished is about to raise."""
@@ -163,8 +168,7 @@ class GraphPart:
         name = clip(save.tensor_name or save.name, _WIDEST)
         if save.flag:
             self.legend.add(save.flag)
-            then, _, now = save.versions.partition("≠")
-            versions = f"saved at {then}, now {now}" if now else then and f"still {then}"
+            versions = self.shot.versions(self.state.saved[save.id])
             ink, fill = theme.paper, theme.flag(save.flag).ink
             if save.flag == "pending":
                 ink, fill = fill, theme.pending.tint
@@ -193,7 +197,8 @@ class GraphPart:
         finding = self.shot.finding
         if finding and finding.write and not finding.saved_id:
             boxes = [self.shot.scene.key_of(key) for key in (*finding.tensor_ids, finding.node_id)]
-            self.add_write(finding.write, [], [(box, "found") for box in boxes if box][:1])
+            for box in [box for box in boxes if box][:1]:
+                self.add_write(finding.write, [], [(box, "found")])
 
     def effects(self, saved: SavedState) -> list[str]:
         touch, size = saved.touches[0], prod(saved.info.shape)
@@ -201,7 +206,7 @@ class GraphPart:
         lines = []
         if touch.write and touch.write.info.op == "numpy":
             lines.append("through NumPy")
-        elif tensor is not None:
+        elif tensor is not None and (tensor.name or tensor.lineage):
             relation = words.relation(self.state, tensor)
             lines.append(", ".join(filter(None, [f"to {words.tensor_name(tensor)}", relation])))
         if touch.info.bumped:
@@ -218,7 +223,7 @@ class GraphPart:
         self, at: Moment, effects: Sequence[str], targets: Sequence[tuple[int, str]]
     ) -> None:
         theme, key = self.theme, ("write", at.index)
-        flag = targets[0][1] if targets else "found"
+        flag = targets[0][1]
         tone = theme.flag(flag)
         title = text("✎ the write", theme.paper, 13, bold=True)
         rows = [band(title, text(self.where(at), theme.paper, 11, bold=True), tone.ink)]

@@ -30,6 +30,8 @@ def clip(content: str, most: int) -> str:
 def text(content: str, color: str, size: int = 12, *, bold: bool = False, face: str = "") -> str:
     if not content:
         return ""
+    if not face and size <= 12:  # Graphviz takes small type for narrower than a browser sets it
+        content += _MARGIN * (len(content) // 12)
     inner = f"<b>{escape(content)}</b>" if bold else escape(content)
     return f"<font{attributes(color=color, point_size=size, face=face)}>{inner}</font>"
 

@@ -26,6 +26,7 @@ from vizgrad.trace import Moment
 
 _MOST_LINES = 28  # of one file; a longer one is cut down to the lines around what matters
 _MOST_FILES = 3
+_MARKS_WIDTH = 106  # points kept for the remarks that come and go in an animation
 _GLYPHS = {"saved": "◆", "write": "✎", "needed": "▲", "context": "↳"}
 _WIDEST = 76  # characters of source before it wraps
 
@@ -33,22 +34,35 @@ _WIDEST = 76  # characters of source before it wraps
 def heading(shot: Shot, *, moving: bool) -> Card:
     theme = shot.theme
     rows = paragraph(shot.caption, theme.muted, 12, 140)
-    if shot.finding and not moving:
-        title = f"{shot.finding.title[:1].upper()}{shot.finding.title[1:]}: {shot.finding.headline}"
-        rows += paragraph(_plain(title), theme.found.ink, 20, 96, bold=True)
+    if not moving:
+        ink = theme.found.ink if shot.finding else theme.ink
+        rows += paragraph(_title(shot), ink, 20, 100, bold=True)
     if shot.title:
-        rows += paragraph(shot.title, theme.ink, 20, 80, bold=True)
-        for saved in shot.spoiled[:1]:
-            node = shot.state.nodes[saved.info.node].info.name
-            said_so = f"{node} needs {words.saved_name(saved)} as it was saved, but it has been"
-            rows += paragraph(
-                f"{said_so} written since: backward will fail.", theme.pending.ink, 15, 128
-            )
+        rows += paragraph(_warning(shot), theme.pending.ink, 15, 128)
     else:
         said = narrate(shot.trace, shot.state.now.index, shot.state)
-        ink = theme.ink if said.tone == "plain" or not moving else theme.flag(said.tone).ink
-        rows += paragraph(said.text, ink, 15, 128)
+        ink = theme.flag(said.tone).ink if moving and said.tone != "plain" else theme.ink
+        if moving or not shot.finding or said.tone != "plain":  # or it is beside the point
+            rows += paragraph(said.text, ink, 15, 128)
     return Card((*rows, row(cell(height=6))), padding=1)
+
+
+def _title(shot: Shot) -> str:
+    if shot.finding:
+        return _plain(f"{shot.finding.title.capitalize()}: {shot.finding.headline}")
+    now = shot.state.now
+    subject = "Memory" if shot.options.view == "memory" else "The graph"
+    when = {"op": "after", "error": "at the error on"}.get(now.step.kind, "during backward, from")
+    if now.site is None:
+        return shot.title or subject + " at the end" * (now.step.kind == "end")
+    return f"{subject} {when} {words.where(now, shot.state.header)}"
+
+
+def _warning(shot: Shot) -> str:
+    for saved in shot.spoiled:
+        node, name = shot.state.nodes[saved.info.node].info.name, words.saved_name(saved)
+        return f"{node} saved {name}, which has been written since. Backward will fail there."
+    return ""
 
 
 def story(shot: Shot) -> dict[str, dict[int, list[tuple[str, str]]]]:
@@ -72,10 +86,10 @@ def sources(shot: Shot, *, moving: bool) -> Iterator[Card]:
     files = list(notes) or [state.now.file or state.header.script]
     for file in files[:_MOST_FILES]:
         if shot.trace.sources.get(file):
-            yield _source(shot, file, notes.get(file, {}))
+            yield _source(shot, file, notes.get(file, {}), _MARKS_WIDTH * moving)
 
 
-def _source(shot: Shot, file: str, notes: dict[int, list[tuple[str, str]]]) -> Card:
+def _source(shot: Shot, file: str, notes: dict[int, list[tuple[str, str]]], margin: int) -> Card:
     theme, lines = shot.theme, source_lines(shot.trace.sources[file])
     marks = source_marks(shot.state, shot.scene.flags, file)
     current = current_line(shot.state.now, file)
@@ -110,6 +124,7 @@ def _source(shot: Shot, file: str, notes: dict[int, list[tuple[str, str]]]) -> C
                 rows.append(
                     row(cell(glyph * (not index), "right", bgcolor=fill, colspan=2), remark)
                 )
+    rows.append(row(cell(colspan=3, cellpadding=0), cell(width=margin, cellpadding=0)))
     title = band(text(file_name(file), theme.ink, bold=True), fill=theme.node)
     body = row(cell(table(rows, cellpadding=1), cellpadding=4))
     return Card((title, body), theme.rule, theme.panel)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import groupby
@@ -15,7 +15,7 @@ from vizgrad.render import words
 from vizgrad.render.folding import Folding, Group, Level
 from vizgrad.render.images.options import Options, RenderError
 from vizgrad.render.images.themes import THEMES, Theme
-from vizgrad.render.scene import Scene, focus_on_finding, focus_on_tensor, upstream
+from vizgrad.render.scene import Scene, describe_save, focus_on_finding, focus_on_tensor, upstream
 from vizgrad.trace import State, Trace
 from vizgrad.trace import events as ev
 from vizgrad.trace.records import NodeState, SavedState
@@ -35,7 +35,8 @@ class Shot:
     scene: Scene
     options: Options
     finding: Finding | None = None  # the one that the picture is about
-    title: str = ""  # in place of the step's narration
+    spent: int = 0  # how many nodes are left out because backward is done with them
+    title: str = ""  # for a graph that was not recorded, and so has no step to tell of
 
     @property
     def state(self) -> State:
@@ -55,8 +56,22 @@ class Shot:
         header = self.state.header
         parts = [file_name(header.script), words.engine_name(header), self.position]
         parts.append("the trace was cut short" * self.trace.truncated)
-        parts.append(self.scene.omitted * (self.options.view == "graph"))
-        return " · ".join(filter(None, parts))
+        return " · ".join(filter(None, [*parts, self.omitted]))
+
+    @property
+    def omitted(self) -> str:
+        spent = f"{words.count(self.spent, 'used-up node')} left out" * bool(self.spent)
+        parts = [self.scene.omitted, spent] if self.options.view == "graph" else []
+        return ", ".join(filter(None, parts))
+
+    def versions(self, saved: SavedState) -> str:
+        """What backward compares for a spoiled save."""
+        if self.state.header.engine == "kaldi":
+            return f"saved at tick {saved.info.version}"
+        then, _, now = describe_save(self.state, saved, "found").versions.partition("≠")
+        if now:
+            return f"saved at {then}, now {now}"
+        return f"still at {then}" if saved.info.checked and then else "never checked"
 
     @cached_property
     def spoiled(self) -> list[SavedState]:
@@ -150,10 +165,34 @@ def _byproducts(state: State) -> set[int]:
     return found
 
 
+def _spent(state: State, keep: Collection[int]) -> set[int]:
+    """The last turn's graph, which a variable such as `loss` holds while the next one grows."""
+    inner = [node for node in state.nodes.values() if not node.info.leaf]
+    newest = max((n.made.index for n in inner if n.made.step.kind == "op"), default=0)
+    old = {n.info.id for n in inner if n.released is not None and n.released.index < newest}
+    roots = state.backward.info.roots if state.backward else ()
+    return old and old - upstream(state, [*keep, *roots, *(state.nodes.keys() - old)])
+
+
+def _story_nodes(state: State, finding: Finding) -> list[int]:
+    """The node that a finding is about, and the last one that its write made."""
+    wrote = finding.write.index if finding.write else None
+    made = [key for key, node in state.nodes.items() if node.made.index == wrote]
+    return [finding.node_id, *made[-1:]]
+
+
+def _sample_turn(state: State) -> list[int]:
+    """A node in the innermost loop's last turn, which then stays open to show what it does."""
+    nodes = reversed(state.nodes.values())
+    deepest = max(nodes, key=lambda node: len(node.made.step.iterations), default=None)
+    return [] if deepest is None or state.backward else [deepest.info.id]
+
+
 def _graph_sizes(trace: Trace) -> Iterator[tuple[int, int]]:
-    """After each step: how many nodes are alive, and how many of them backward can still run."""
+    """After each step: how many nodes are alive, and how many await a backward."""
     alive: set[int] = set()
     fresh: set[int] = set()
+    backwards = 0
     for step in range(trace.step_count):
         for event in trace.events_of(step):
             if type(event) is ev.NodeMade:
@@ -162,10 +201,12 @@ def _graph_sizes(trace: Trace) -> Iterator[tuple[int, int]]:
                     fresh.add(event.id)
             elif type(event) is ev.NodeFinished and event.released:
                 fresh.discard(event.node)
+            elif isinstance(event, ev.BackwardBegan | ev.BackwardEnded):
+                backwards += 1 if type(event) is ev.BackwardBegan else -1
             elif type(event) is ev.Freed:
                 alive.difference_update(event.ids)
                 fresh.difference_update(event.ids)
-        yield len(alive), len(fresh)
+        yield len(alive), 0 if backwards else len(fresh)
 
 
 @dataclass
@@ -174,7 +215,6 @@ class Camera:
 
     trace: DiagnosedTrace
     options: Options
-    findings: list[Finding] = field(init=False)
 
     def __post_init__(self) -> None:
         self.findings = self.trace.findings
@@ -243,16 +283,14 @@ class Camera:
         if self._focus:
             about = self._finding
             focus = focus_on_finding(state, about) if about else nodes_named(state, self._focus)
-        keep = [finding.node_id] if finding else []
-        for saved in state.saved.values():
-            if finding and saved.info.id == finding.saved_id and saved.touches:
-                wrote = saved.touches[0].at.index
-                keep += [key for key, node in state.nodes.items() if node.made.index == wrote][-1:]
-        focus = (focus or {*state.nodes, *state.tensors}) - (byproducts := _byproducts(state))
+        keep = _story_nodes(state, finding) if finding else [] if moving else _sample_turn(state)
+        focus = focus or {*state.nodes, *state.tensors}
+        outside, spent = len(state.nodes.keys() - focus), _spent(state, keep) & focus
+        focus -= spent | _byproducts(state)
         folding = self._folding if moving else folding_for(state, focus, self.options)
         scene = Scene(state, self.findings, folding=folding, focus=focus, keep=keep)
-        scene.hidden = max(0, scene.hidden - len(byproducts))
-        return Shot(self.trace, scene, self.options, finding)
+        scene.hidden = outside
+        return Shot(self.trace, scene, self.options, finding, len(spent))
 
     def _finding_at(self, state: State) -> Finding | None:
         """The one that this step brings to light, or that ended the run here."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from dataclasses import replace
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import graphviz
@@ -62,9 +63,10 @@ def pulls(graph: Any, links: Sequence[Link], names: Mapping[Hashable, str]) -> l
 
 
 def digraph_of(figure: Figure, options: Options, kind: Any = graphviz.Digraph) -> Any:
-    """Graphviz packs a graph's separate parts side by side: clusters first, then the rest."""
+    """Graphviz packs a graph's separate parts in a row, clusters first, then turns the whole."""
     theme = THEMES[options.theme]
-    is_wide = bool(figure.vertices) and options.direction in ("right", "left")
+    options = options if figure.vertices else replace(options, direction="down")
+    is_wide = options.direction in ("right", "left")
     graph = blank(theme, kind)
     graph.graph_attr.update(
         spacing(options, len(figure.vertices)),
@@ -72,11 +74,11 @@ def digraph_of(figure: Figure, options: Options, kind: Any = graphviz.Digraph) -
         labelloc="t",
         labeljust="l",
         pack="14",
-        packmode="array_il1" if is_wide else "array_it3",
+        packmode="array_ib3" if options.direction in ("up", "left") else "array_it3",
     )
-    side = [figure.source, [*figure.shared, *panels.legend(theme, figure.legend)]]
+    side = [figure.source, figure.shared, list(panels.legend(theme, figure.legend))]
     if any(side):
-        label = _side_by_side(side) if is_wide else stack([*side[0], *side[1]])
+        label = _side_by_side(side) if is_wide else stack(list(chain(*side)))
         unseen = {"label": "", "peripheries": "0", "margin": "0"}
         with graph.subgraph(name="cluster_side", graph_attr=unseen) as cluster:
             cluster.node("side", f"<{label}>")
@@ -102,7 +104,9 @@ def _columns(cards: Sequence[Card]) -> list[Sequence[Card]]:
 
 
 def _side_by_side(columns: Sequence[Sequence[Card]]) -> str:
-    cells = [cell(stack(column), valign="top") for column in columns if column]
+    """A short column is stretched by an equal share for each row, so empty rows take it up."""
+    slack = [row(cell())] * 40
+    cells = [cell(table([row(cell(stack(column))), *slack])) for column in columns if column]
     return table([row(cell(width=14).join(cells))])
 
 

@@ -13,9 +13,8 @@ from vizgrad.render.cells.memory import storage_in_question
 from vizgrad.render.images.grids import Grid, element_indices
 from vizgrad.render.images.markup import Card, band, cell, clip, code, row, table, text
 from vizgrad.render.images.shots import Shot
-from vizgrad.render.scene import describe_save
 from vizgrad.trace import events as ev
-from vizgrad.trace.records import SavedState, StorageState, TensorState
+from vizgrad.trace.records import SavedState, StorageState, TensorState, Write
 from vizgrad.trace.values import MAX_ELEMENTS
 
 _MOST_TENSORS, _MOST_SAVES, _MOST_COUNTERS = 4, 2, 3
@@ -87,6 +86,7 @@ class Memory:
         events = shot.trace.events_of(state.now.index) if shot.trace.step_count else []
         keys = [*self.shared(), storage_in_question(state, events, shot.scene.flags)]
         newest = list(reversed(state.storages))
+        keys[-1:-1] = [key for key in newest if self.tensors[key][1:]][:3]
         keys += [key for key in newest if any(map(self.is_named, self.tensors[key]))]
         return [key for key in dict.fromkeys([*keys, *newest]) if key]
 
@@ -141,8 +141,7 @@ class _StorageCard:
         tile = next(self.values(), Tile("", [], everything))
         version = self.state.version(info.counter)
         notes = [words.shape_text(info.shape) + f" · version {version}" * (version is not None)]
-        if savers := [self.state.nodes[saved.info.node].info.name for saved in self.saves]:
-            notes.append(f"◆ saved by {words.listing(savers, 2)}")
+        notes += self.savers(self.saves)
         name = (
             self.memory.name(self.tensors[0]) if self.tensors else words.saved_name(self.saves[0])
         )
@@ -150,13 +149,19 @@ class _StorageCard:
         said = [text(note, theme.muted, 11) for note in notes]
         return [("", [Tile(title, [*said, *tile.notes], tile.cells)])]
 
+    def savers(self, saves: Sequence[SavedState]) -> list[str]:
+        intact = (saved for saved in saves if saved.info.id not in self.shot.scene.flags)
+        names = [self.state.nodes[saved.info.node].info.name for saved in intact]
+        return [f"◆ saved by {words.listing(names, 2)}"] if names else []
+
     def stacked(self, sections: Sequence[tuple[str, list[Tile]]]) -> list[str]:
         rows = []
         for heading, tiles in sections:
             if heading:
                 rows.append(row(cell(heading, colspan=3)))
             for tile in tiles:
-                name, notes = cell(tile.name, cellpadding=3), cell(tile.remarks, cellpadding=3)
+                name = cell(tile.name, cellpadding=3, width=84)
+                notes = cell(tile.remarks, cellpadding=3, width=170)
                 rows.append(row(name, cell(self.draw(tile)), notes))
         return rows
 
@@ -194,6 +199,19 @@ class _StorageCard:
             return None
         return [words.number_text(value) for value in array.tolist()]
 
+    def numbers_at(self, step: int) -> list[str] | None:
+        then = self.shot.trace.state_at(step).storages if self.has_text and step >= 0 else {}
+        return self.numbers(then[self.storage.id].values) if self.storage.id in then else None
+
+    def written(self, write: Write) -> frozenset[int]:
+        """NumPy does not say what it wrote, so that is what changed, or else everything."""
+        if write.info.op != "numpy":
+            return self.grid.covered(write.info)
+        before, after = self.numbers_at(write.at.index - 1), self.numbers(write.info.values)
+        pairs = enumerate(zip(before or (), after or (), strict=False))
+        everything = range(min(self.grid.size, self.grid.rows * self.grid.columns))
+        return frozenset([index for index, (old, new) in pairs if old != new] or everything)
+
     def values(self) -> Iterator[Tile]:
         """What the storage holds now, and which elements the telling write reached."""
         theme, now = self.theme, self.state.now.index
@@ -202,7 +220,7 @@ class _StorageCard:
         writes = [t.write for saved in spoiled for t in saved.touches[:1] if t.write]
         writes = writes or [write for write in self.storage.writes if write.at.index == now][-1:]
         tone = theme.flag(flags[spoiled[0].info.id]) if spoiled else theme.active
-        written = self.grid.covered(writes[0].info) if writes else frozenset()
+        written = self.written(writes[0]) if writes else frozenset()
         where = [
             text(words.where(w.at, self.state.header), tone.ink, 11, bold=True) for w in writes
         ]
@@ -242,7 +260,12 @@ class _StorageCard:
 
     def counters(self) -> Iterator[tuple[str, list[Tile]]]:
         flags = self.shot.scene.flags
-        saves = [s for s in self.saves if self.detailed or s.info.id in flags]
+        alive = {tensor.info.id for tensor in self.tensors}  # these say who saved them
+        saves = [
+            s
+            for s in self.saves
+            if s.info.id in flags or (self.detailed and s.info.tensor not in alive)
+        ]
         keys = dict.fromkeys(
             [t.info.counter for t in self.tensors] + [s.info.counter for s in saves]
         )
@@ -298,40 +321,35 @@ class _StorageCard:
             notes[0] += f" · iteration {tensor.made.step.iterations[-1]:,}"
         if self.detailed and len(self.tensors) > 1:
             notes.append(f"strides {list(info.strides)} · offset {info.offset}")
+        if self.detailed:
+            notes += self.savers([saved for saved in self.saves if saved.info.tensor == info.id])
         name = code(clip(self.memory.name(tensor), 32), theme.ink, bold=True)
         return Tile(name, [text(note, theme.muted, 11) for note in notes], cells)
 
     def save(self, saved: SavedState) -> Tile:
         theme, flag = self.theme, self.shot.scene.flags.get(saved.info.id, "")
         node = clip(self.state.nodes[saved.info.node].info.name, 32)
-        then, _, now = describe_save(self.state, saved, flag).versions.partition("≠")
         covered = self.grid.covered(saved.info)
+        cells = dict.fromkeys(covered, Paint(self.tone.tint))
         if not flag:
-            note = text(f"by {node}" + (then and f" at {then}"), theme.muted, 11)
-            return Tile(
-                text("◆ saved", theme.muted), [note], dict.fromkeys(covered, Paint(theme.rule))
-            )
+            return Tile(text("◆ saved", theme.muted), [text(f"by {node}", theme.muted, 11)], cells)
         tone = theme.flag(flag)
         self.memory.legend.add(flag)
-        writes = [self.grid.covered(touch.write.info) for touch in saved.touches if touch.write]
-        hit = covered & frozenset().union(*writes)
-        cells = {index: Paint(tone.ink if index in hit else self.tone.tint) for index in covered}
-        if numbers := self.numbers_when_saved(saved):
+        has_snapshot = bool(saved.touches) and saved.touches[0].at.index > saved.at.index
+        then, now = self.numbers_at(saved.at.index), self.numbers(self.storage.values)
+        if has_snapshot and then and now:
+            title = "◆ as saved"
             for index in covered:
-                ink = tone.ink if index in hit else theme.ink
-                fill = tone.tint if index in hit else self.tone.tint
-                cells[index] = Paint(fill, code(numbers[index], ink, 11, bold=index in hit))
-        stale = f"{'▲' if flag == 'found' else '△'} STALE" + (
-            now and f": saved at {then}, now {now}"
-        )
+                differs = then[index] != now[index]
+                number = code(then[index], tone.ink if differs else theme.ink, 11, bold=differs)
+                cells[index] = Paint(tone.tint if differs else self.tone.tint, number)
+        else:
+            title = "◆ saved"
+            for write in (touch.write for touch in saved.touches if touch.write):
+                cells |= dict.fromkeys(covered & self.written(write), Paint(tone.ink))
+        stale = f"{'▲' if flag == 'found' else '△'} STALE: {self.shot.versions(saved)}"
         notes = [text(stale, tone.ink, 11, bold=True), text(f"for {node}", theme.muted, 11)]
-        return Tile(text("◆ as saved" if numbers else "◆ saved", tone.ink, bold=True), notes, cells)
-
-    def numbers_when_saved(self, saved: SavedState) -> list[str] | None:
-        if not self.has_text or not saved.touches or saved.touches[0].at.index <= saved.at.index:
-            return None
-        storage = self.shot.trace.state_at(saved.at.index).storages.get(self.storage.id)
-        return self.numbers(storage.values) if storage else None
+        return Tile(text(title, tone.ink, bold=True), notes, cells)
 
 
 def _index_text(position: int, shape: Sequence[int]) -> str:
