@@ -82,6 +82,12 @@ def _parser() -> ArgumentParser:
         help="the engine for PyTorch's side",
     )
 
+    learn = add("learn", "take the guided lessons")
+    learn.epilog = "A lesson is a program: opening one runs its code."
+    learn.add_argument("name", nargs="?", metavar="NAME", help="a lesson, or a folder of your own")
+    learn.add_argument("--list", action="store_true", help="print the lessons, one a line")
+    learn.add_argument("--check", type=Path, metavar="FOLDER", help="test a folder of lessons")
+
     _add_engine_options(add("repl", "open the app's console with no script"), choice=False)
     return parser
 

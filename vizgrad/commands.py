@@ -175,3 +175,9 @@ def compare(options: Namespace) -> int:
     script = replace(_script(options), seed=0)
     print_comparison(run_to_end(script), run_to_end(replace(script, engine="kaldi")), sys.stdout)
     return 0
+
+
+def learn(options: Namespace) -> int:
+    from vizgrad import learn_command
+
+    return learn_command.learn(options)
