@@ -5,14 +5,19 @@ A group is always a run in order of creation, so a folded graph has no cycles.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from functools import cached_property
+from itertools import compress, count, pairwise
+from operator import attrgetter, ne
 from typing import NamedTuple
 
 from vizgrad.trace.records import NodeState
 
 _MOST_LEAVES_OUTSIDE = 6
+_MOST_OUTLINES = 16
+_key = attrgetter("info.id")
 
 
 class Level(NamedTuple):
@@ -26,89 +31,159 @@ class Level(NamedTuple):
 Path = tuple[Level, ...]
 
 
+class Outline(NamedTuple):
+    members: frozenset[int]
+    inputs: list[int]  # the nodes outside a group that its members have edges to
+
+
+def _outline(members: Iterable[int], edges: Iterable[int]) -> Outline:
+    inside = frozenset(members)
+    return Outline(inside, sorted(set(edges) - inside))
+
+
 @dataclass(frozen=True)
 class Group:
     path: Path  # add it to `opened` to unfold the group by one level
     members: Sequence[NodeState]
     iterations: tuple[int, int] | None = None  # the first and the last, for a loop
+    known: Outline | None = None
 
     @property
     def id(self) -> int:
         """Negative, so that it is never a node's."""
         return -self.members[0].info.id
 
+    @cached_property
+    def outline(self) -> Outline:
+        edges = (edge for node in self.members for edge, _ in node.info.edges)
+        return self.known or _outline(map(_key, self.members), edges)
+
+
+def shared_prefix(first: Sequence[object], second: Sequence[object]) -> int:
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+
+
+def path_of(node: NodeState) -> Path:
+    """Each loop gives two levels: the whole loop, and one iteration of it."""
+    made, path = node.made, []
+    for file, line, iteration in made.loops:
+        path += [Level(file, line), Level(file, line, iteration)]
+    parts = made.step.module.split(".") if made.step.module else []
+    return (*path, *(Level(".".join(parts[: depth + 1])) for depth in range(len(parts))))
+
 
 class Folding:
-    """What is unfolded. Keep one from step to step: it remembers where each node was made."""
+    """What is unfolded. Keep one from step to step, and it indexes only the nodes that are new."""
 
     def __init__(self) -> None:
         self.opened: set[Path] = set()
-        self._paths: dict[int, Path] = {}
-
-    def path(self, node: NodeState) -> Path:
-        path = self._paths.get(node.info.id)
-        if path is None:
-            levels = [Level(*loop) for loop in node.made.loops]
-            parts = node.made.step.module.split(".") if node.made.step.module else []
-            levels += [Level(".".join(parts[: depth + 1])) for depth in range(len(parts))]
-            path = self._paths[node.info.id] = tuple(levels)
-        return path
+        self._nodes: Sequence[NodeState] = ()
+        self._known: dict[int, Path] = {}
+        self._keys: list[int] = []
+        self._paths: list[Path] = []
+        self._cuts: list[list[int]] = []  # for each depth, the rows at which a new run starts
+        self._leaves: list[int] = []  # rows
+        self._edges: list[int] = []  # of all rows, end to end
+        self._first_edges = [0]
+        self._outlines: dict[tuple[int, int, int], Outline] = {}  # by first row, end and size
 
     def fold(
         self, nodes: Sequence[NodeState], keep: Collection[NodeState]
     ) -> list[NodeState | Group]:
         """The nodes in `keep` stay in sight, with the iteration or module around them."""
-        paths = [self.path(node) for node in keep]
-        shown = self.opened | {path[: n + 1] for path in paths for n in range(len(path))}
-        return list(self._fold(nodes, (), shown, len(nodes)))
+        self._nodes = nodes
+        self._index(list(map(_key, nodes)))
+        paths = [path_of(node) for node in keep]
+        # A whole loop opens only on request: the rest of it stays folded around a kept iteration.
+        kept = {
+            path[: n + 1] for path in paths for n, level in enumerate(path) if not _is_loop(level)
+        }
+        return list(self._fold(0, len(nodes), 0, self.opened | kept)) if nodes else []
+
+    def _index(self, keys: Sequence[int]) -> None:
+        same = shared_prefix(keys, self._keys)
+        del self._keys[same:], self._paths[same:], self._first_edges[same + 1 :]
+        del self._edges[self._first_edges[-1] :]
+        recent = list(self._outlines.items())[-_MOST_OUTLINES:]
+        self._outlines = {run: outline for run, outline in recent if run[1] <= same}
+        for rows in (self._leaves, *self._cuts):
+            del rows[bisect_left(rows, same) :]
+        made, path = None, self._paths[-1] if same else ()
+        for row, key in enumerate(keys[same:], same):
+            node = self._nodes[row]
+            if node.made is not made:
+                made, before = node.made, path
+                path = self._known[key] = self._known.get(key) or path_of(node)
+                if path != before:
+                    deepest = max(len(path), len(before))
+                    self._cuts += [[] for _ in range(deepest - len(self._cuts))]
+                    for rows in self._cuts[shared_prefix(path, before) : deepest]:
+                        rows.append(row)
+            self._keys.append(key)
+            self._paths.append(path)
+            self._edges += [edge for edge, _ in node.info.edges]
+            self._first_edges.append(len(self._edges))
+            if node.info.leaf:
+                self._leaves.append(row)
+
+    def _runs(self, start: int, end: int, depth: int) -> Iterator[tuple[int, int]]:
+        cuts = self._cuts[depth] if depth < len(self._cuts) else []
+        return pairwise([start, *cuts[bisect_left(cuts, start + 1) : bisect_left(cuts, end)], end])
 
     def _fold(
-        self, nodes: Sequence[NodeState], around: Path, shown: set[Path], total: int
+        self, start: int, end: int, depth: int, shown: set[Path]
     ) -> Iterator[NodeState | Group]:
-        depth, known = len(around), self._paths
-        closed: list[NodeState] = []  # iterations of one loop that will make one group
-        loop: Path = ()
-
-        def level(node: NodeState) -> Path:
-            return (known.get(node.info.id) or self.path(node))[depth : depth + 1]
-
-        for inner, members in groupby(nodes, level):
-            run, path = list(members), around + inner
-            is_open = not inner or path in shown or 2 * len(run) > total
-            if closed and (is_open or inner[0][:2] != loop[-1][:2]):
-                yield from self._close(loop, closed)
-                closed = []
-            if not inner:
-                yield from run
-            elif is_open:
-                yield from self._fold(run, path, shown, total)
-            elif not inner[0].iteration:
-                yield from self._close(path, run)
+        for first, last in self._runs(start, end, depth):
+            path = self._paths[first][: depth + 1]
+            if len(path) <= depth:
+                yield from self._nodes[first:last]
+            elif _is_loop(path[-1]) and path not in shown:
+                yield from self._fold_loop(first, last, path, shown)
+            elif path in shown or 2 * (last - first) > len(self._keys):
+                yield from self._fold(first, last, depth + 1, shown)
             else:
-                if not closed:
-                    loop = (*around, inner[0]._replace(iteration=0))
-                if loop in shown:
-                    yield from self._close(path, run)
-                else:
-                    closed += run
-        if closed:
-            yield from self._close(loop, closed)
+                yield from self._close(first, last, path)
 
-    def _close(self, path: Path, run: list[NodeState]) -> Iterator[NodeState | Group]:
+    def _fold_loop(
+        self, start: int, end: int, loop: Path, shown: set[Path]
+    ) -> Iterator[NodeState | Group]:
+        """Neighbouring iterations that are not open make one group."""
+        depth, paths, half = len(loop), self._paths, len(self._keys) // 2
+        wanted = {path[depth].iteration for path in shown if path[:-1] == loop}
+        for first, last in self._runs(start, end, depth):
+            if paths[first][depth].iteration in wanted or last - first > half:
+                yield from self._close(start, first, loop)
+                yield from self._fold(first, last, depth + 1, shown)
+                start = last
+        yield from self._close(start, end, loop)
+
+    def _close(self, start: int, end: int, path: Path) -> Iterator[NodeState | Group]:
         """Leaves stay outside the group, unless they are its module's own parameters."""
-        level = path[-1]
-        leaves = [node for node in run if node.info.leaf]
+        level, members = path[-1], list(self._nodes[start:end])
+        leaves = self._leaves[bisect_left(self._leaves, start) : bisect_left(self._leaves, end)]
         if not level.line:
-            leaves = [leaf for leaf in leaves if not leaf.tensor_name.startswith(level.name + ".")]
-        if 0 < len(leaves) <= _MOST_LEAVES_OUTSIDE:
-            yield from leaves
-            outside = {leaf.info.id for leaf in leaves}
-            run = [node for node in run if node.info.id not in outside]
-        if len(run) < 2:
-            yield from run
-        elif level.line:
-            first, last = (self.path(run[end])[len(path) - 1] for end in (0, -1))
-            path = (*path[:-1], first) if first == last else path
-            yield Group(path, run, (first.iteration, last.iteration))
-        else:
-            yield Group(path, run)
+            own = level.name + "."
+            leaves = [row for row in leaves if not self._nodes[row].tensor_name.startswith(own)]
+        outside = leaves if len(leaves) <= _MOST_LEAVES_OUTSIDE else []
+        for removed, row in enumerate(outside):
+            yield members.pop(row - start - removed)
+        if len(members) < 2:
+            yield from members
+            return
+        run = (start, end, len(members))
+        if run not in self._outlines:
+            edges = self._edges[self._first_edges[start] : self._first_edges[end]]
+            keys = set(self._keys[start:end]).difference(self._keys[row] for row in outside)
+            self._outlines[run] = _outline(keys, edges)
+        outline = self._outlines[run]
+        if not level.line:
+            yield Group(path, members, None, outline)
+            return
+        loop = path if _is_loop(level) else path[:-1]
+        first, last = (self._paths[row][len(loop)] for row in (start, end - 1))
+        path = (*loop, first) if first == last else loop
+        yield Group(path, members, (first.iteration, last.iteration), outline)
+
+
+def _is_loop(level: Level) -> bool:
+    return bool(level.line) and not level.iteration

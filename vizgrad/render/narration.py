@@ -52,10 +52,14 @@ def _code(name: str) -> str:
     return name if name.startswith(("a ", "an ", "its ")) else f"{_CODE}{name}{_CODE}"
 
 
+def _a(kind: str) -> str:
+    return f"{'an' if kind[:1] in 'AEIO' else 'a'} {_code(kind)}"
+
+
 class _Teller:
     def __init__(self, trace: Trace, state: State, events: Sequence[ev.Event]) -> None:
         self.trace, self.state, self.events = trace, state, events
-        self.where = words.where(state.now, state.header)
+        self.where = words.where(words.present(state), state.header)
         self.tone: Tone = "plain"
         self.under_kaldi = state.header.engine == "kaldi"
 
@@ -77,9 +81,34 @@ class _Teller:
             return self.backward_node(started[-1])
         if began := self.all(ev.BackwardBegan):
             return self.backward(began[0])
-        if writes := self.all(ev.Wrote):
-            return self.write(writes)
-        return self.made() or self.bookkeeping()
+        if self.state.now.step.call.endswith(".__init__"):
+            return self.construction()
+        writes = [write for write in self.all(ev.Wrote) if not self.is_private(write)]
+        return self.write(writes) if writes else self.made() or self.bookkeeping()
+
+    def is_private(self, write: ev.Wrote) -> bool:
+        """Whether a library only filled in a tensor that it had just made."""
+        if self.all(ev.SavedTouched):
+            return False
+        tensors = (t for t in self.state.tensors.values() if t.info.storage == write.storage)
+        return all(tensor.made.index == self.state.now.index for tensor in tensors)
+
+    def construction(self) -> str:
+        tensors = (self.state.tensors.get(event.id) for event in self.all(ev.TensorSeen))
+        leaves = [t for t in tensors if t is not None and t.info.requires_grad]
+        kind = self.state.now.step.call.removesuffix(".__init__")
+        text = f"{self.where} built {_a(kind)}."
+        names = [_code(leaf.name) for leaf in leaves if leaf.name]
+        if names:
+            return f"{text} Its parameters, {words.listing(names)}, are leaves of the graph."
+        return f"{text} Its parameters are leaves of the graph." if leaves else text
+
+    @property
+    def actor(self) -> str:
+        """The line, with the module or the library call through which it acted."""
+        step = self.state.now.step
+        through = step.module or (step.call if "." in step.call else "")
+        return f"{self.where}, in {_code(through)}," if through else self.where
 
     def error(self, raised: ev.Raised) -> str:
         self.tone = "error"
@@ -175,22 +204,20 @@ class _Teller:
         ]
         culprit = touched[0].touches[-1].write if touched else None
         write = culprit.info if culprit else writes[-1]
-        tensor = state.tensors.get(write.tensor)
+        tensor = state.tensors.get(write.tensor) or (culprit.tensor if culprit else None)
         if write.op == "set_data":
             text = f"{self.where} gave {self.tensor(write.tensor)} other data, keeping its version."
         elif write.op == "numpy":
             text = f"{self.where} wrote to a tensor's memory through NumPy, which no counter sees."
         elif len({each.storage for each in writes}) > 1 and not touched:
             names = words.listing([self.tensor(each.tensor) for each in writes])
-            return f"{self.where} wrote to {names} in place."
+            return f"{self.actor} wrote to {names} in place."
         else:
             relation = words.relation(state, tensor) if tensor else ""
             kind, _, source = re.sub(r"^(.*? (?:of|from)) ", r"\1\n", relation).partition("\n")
             article = {"view of": "a ", "alias of": "an ", ".data of": "the "}.get(kind, "")
             aside = f", {article}{kind} {_code(source)}" if source else ""
-            call = state.now.step.call
-            through = f" ({_code(call)})" if "." in call else ""
-            text = f"{self.where}{through} wrote to {self.tensor(write.tensor)}{aside}."
+            text = f"{self.actor} wrote to {_code(words.tensor_name(tensor))}{aside}."
         if touched:
             self.tone = "pending"
             return f"{text} {self.spoiling(touched)}"
@@ -208,6 +235,7 @@ class _Teller:
         ]
         if touch.info.changed and size > 1:
             change = f"{touch.info.changed:,} of its {size:,} values changed"
+            change = f"all {size:,} of its values changed" if touch.info.changed == size else change
         if touch.info.bumped:
             text += f" at version {info.version}; it is now STALE, at version {touch.version}"
             text += f", {'and' if touch.info.differs else 'although'} {change}." if change else "."
@@ -264,7 +292,7 @@ class _Teller:
             name = self.tensor(leaves[0].info.id)
             return f"{self.where} made {name}, a leaf: backward will leave its gradient in .grad."
         if module:
-            text = f"{self.where} ran {_code(module)}, a {_code(state.now.step.module_type)}."
+            text = f"{self.where} ran {_code(module)}, {_a(state.now.step.module_type)}."
         elif info.base:
             shared = "storage" if self.under_kaldi else "storage and version counter"
             text = f"{self.where} made {name}, a view of {self.tensor(info.base)}"
@@ -320,11 +348,17 @@ class _Teller:
             names = words.listing([self.tensor(each.tensor) for each in grads])
             return f"{self.where} {'set' if grads[-1].grad else 'cleared'} the .grad of {names}."
         if nodes := [node for node in self.all(ev.NodeMade) if not node.leaf]:
-            name = _code(nodes[-1].name)
-            return f"{self.where} needed a view's grad_fn, so it was rebuilt as {name}."
+            if any(seen.base and seen.node == nodes[-1].id for seen in self.all(ev.TensorSeen)):
+                name = _code(nodes[-1].name)
+                return f"{self.where} needed a view's grad_fn, so it was rebuilt as {name}."
+            return f"{self.where} gave its result a history. {self.recorded(nodes)}"
         if changed := self.all(ev.TensorSeen):
             name, needs = self.tensor(changed[-1].id), changed[-1].requires_grad
+            if changed[-1].numpy:
+                return f"{self.where} shared the memory of {name} with NumPy, which has no counter."
+            if changed[-1].retains_grad:
+                return f"{self.where} asked backward to keep the gradient of {name} in .grad."
             verb = "requires" if needs else "does not require"
-            return f"{self.where} changed {name}. It {verb} grad."
+            return f"{self.where} used {name}, which now {verb} grad."
         call = self.state.now.step.call
         return f"{self.where} called {_code(call)}." if call else f"{self.where} ran."

@@ -22,6 +22,7 @@ Flag = Literal["", "pending", "found"]
 Activity = Literal["", "new", "running", "failed", "ready", "done"]
 
 _MOST_FLAGS_UNFOLDED = 3
+_FEW_GROUPS = 8
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ class Scene:
     """Boxes in order of creation, so that every box comes after its inputs.
 
     `focus` limits it to some nodes, and `folding` folds it. The nodes in `keep` stay unfolded,
-    as do the newest, the running and the first few flagged ones.
+    as do the newest, the running and the first few flagged ones. Pass `flags` if you have them.
     """
 
     def __init__(
@@ -160,14 +161,16 @@ class Scene:
         folding: Folding | None = None,
         focus: Collection[int] | None = None,
         keep: Collection[int] = (),
+        flags: dict[int, Flag] | None = None,
     ) -> None:
         self.state = state
-        self.flags = spoiled_saves(state, findings)
+        self.flags = spoiled_saves(state, findings) if flags is None else flags
         self.groups: dict[int, Group] = {}
         self.keys = [key for key in state.nodes if key in focus] if focus else list(state.nodes)
         self.hidden = len(state.nodes) - len(self.keys)  # nodes outside the focus
         for key in self._replaced_nodes():
             self.keys.remove(key)
+        self.node_count = len(self.keys) + self.hidden
         if folding is not None and self.keys:
             self._fold(folding, keep)
         self.keys += [key for key in self._unused_leaves() if not focus or key in focus]
@@ -177,7 +180,9 @@ class Scene:
         flagged = sorted(self.flags, key=lambda key: self.flags[key] != "found")
         kept = [*keep, state.backward.running if state.backward else self.keys[-1]]
         kept += [state.saved[key].info.node for key in flagged[:_MOST_FLAGS_UNFOLDED]]
-        nodes = [state.nodes[key] for key in self.keys]
+        nodes = list(state.nodes.values())
+        if len(self.keys) < len(nodes):
+            nodes = [state.nodes[key] for key in self.keys]
         items = folding.fold(nodes, [state.nodes[key] for key in kept if key in state.nodes])
         self.groups = {item.id: item for item in items if isinstance(item, Group)}
         self.keys = [item.id if isinstance(item, Group) else item.info.id for item in items]
@@ -196,14 +201,21 @@ class Scene:
         """A leaf gets its accumulator on first use, and loses it with the graph."""
         tensors = self.state.tensors
         leaves = [key for key, t in tensors.items() if not t.info.node and t.info.requires_grad]
-        if not leaves:
-            return []
-        used = {node.info.leaf for node in self.state.nodes.values()}
-        return [key for key in leaves if key not in used and not tensors[key].info.base]
+        unused = dict.fromkeys(key for key in leaves if not tensors[key].info.base)
+        for node in self.state.nodes.values():
+            if not unused:
+                break
+            unused.pop(node.info.leaf, None)
+        return list(unused)
+
+    def _group_of(self, node: int) -> int | None:
+        if len(self.groups) > _FEW_GROUPS:
+            return self._groups_by_member.get(node)
+        return next((k for k, group in self.groups.items() if node in group.outline.members), None)
 
     @cached_property
-    def _group_of(self) -> dict[int, int]:
-        return {node.info.id: key for key, group in self.groups.items() for node in group.members}
+    def _groups_by_member(self) -> dict[int, int]:
+        return {node: key for key, group in self.groups.items() for node in group.outline.members}
 
     @cached_property
     def rows(self) -> dict[int, int]:
@@ -216,20 +228,18 @@ class Scene:
         if tensor is not None and thing not in self.rows:
             accumulators = (k for k, node in self.state.nodes.items() if node.info.leaf == thing)
             thing = tensor.info.node or next(accumulators, 0)
-        return thing if thing in self.rows else self._group_of.get(thing)
+        return thing if thing in self.rows else self._group_of(thing)
 
     def inputs(self, key: int) -> list[int]:
         """The boxes that this one was computed from. Gradients flow the other way."""
         if key in self.groups:
-            members = self.groups[key].members
-            outside = {edge for node in members for edge, _ in node.info.edges}
-            edges = sorted(outside - {node.info.id for node in members})
+            edges = self.groups[key].outline.inputs
         elif key in self.state.nodes:
             edges = [edge for edge, _ in self.state.nodes[key].info.edges]
         else:
             return []
         rows = self.rows
-        keys = [edge if edge in rows else self._group_of.get(edge) for edge in edges if edge]
+        keys = [edge if edge in rows else self._group_of(edge) for edge in edges if edge]
         return [source for source in dict.fromkeys(keys) if source is not None and source != key]
 
     @property
@@ -293,7 +303,9 @@ class Scene:
             tensor=tensor.info.id if tensor else 0,
             name=node.tensor_name,
             shape=words.shape_text(node.shape),
-            version=f"tick {info.tick}" if info.tick else self._version(tensor),
+            version=f"tick {info.tick}"
+            if info.tick
+            else self._version(tensor) * bool(node.tensor_name),
             storage=state.storages[tensor.info.storage].number if tensor else 0,
             base=tensor.info.base if tensor else 0,
             notes=(*self._notes(tensor), *notes),
@@ -318,7 +330,7 @@ class Scene:
         flags = [
             flag
             for node, flag in zip(nodes, self.flags.values(), strict=True)
-            if self._group_of.get(node) == group.id
+            if node in group.outline.members
         ]
         if flags:
             notes.append(f"{len(flags):,} STALE")

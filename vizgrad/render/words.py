@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from math import prod
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from vizgrad.trace import Moment, State, Trace
-from vizgrad.trace.events import Gradient, Header, Saved, Shape, TensorSeen
+from vizgrad.trace.events import Gradient, Header, Saved, Shape, Site, TensorSeen
 from vizgrad.trace.records import SavedState, TensorState
 from vizgrad.trace.values import MAX_ELEMENTS
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 _ENGINES = {"builtin": "built-in engine", "pytorch": "PyTorch", "kaldi": "Kaldi's rules"}
 _LONGEST_EXPRESSION = 28
+_SUFFIXES = {"t": ".T", "select": "[…]", "slice": "[…]", "unbind": "[…]", "detach": ".detach()"}
+CONSOLE = "<console>"
 
 
 def engine_name(header: Header) -> str:
@@ -90,39 +93,59 @@ def _elements_text(values: NDArray[Any] | None, shape: Shape, most: int) -> str:
     return f"[{shown}{', …' if values.size > most else ''}]" if shape else shown
 
 
+def present(state: State) -> Moment:
+    """This step's moment. A syntax error ran no code, so its place comes from the error."""
+    now, error = state.now, state.error
+    if now.step.kind != "error" or now.stack or error is None or not error.frames:
+        return now
+    return Moment(now.index, now.step, (Site(error.frames[-1].file, error.frames[-1].line),))
+
+
+def line_of(moment: Moment) -> tuple[str, int]:
+    """File and line. All that was typed at the console counts as one file, an entry a line."""
+    entry = re.fullmatch(r"<console (\d+)>", moment.file or "")
+    return (CONSOLE, int(entry[1])) if entry else (moment.file or "", moment.line or 0)
+
+
 def where(moment: Moment, header: Header) -> str:
     """Such as "line 5", or "model.py line 5" outside the script itself."""
-    if moment.file is None:
+    file, line = line_of(moment)
+    if not file:
         return "an unknown line"
-    if moment.file.startswith("<console"):
-        return "the console"
-    if not header.script or PurePath(moment.file).name == PurePath(header.script).name:
-        return f"line {moment.line}"
-    return f"{PurePath(moment.file).name} line {moment.line}"
+    if file == CONSOLE:
+        return f"console line {line}"
+    if not header.script or PurePath(file).name == PurePath(header.script).name:
+        return f"line {line}"
+    return f"{PurePath(file).name} line {line}"
 
 
 def tensor_name(tensor: TensorState | None) -> str:
-    """The user's name for a tensor, or else the expression that made it."""
+    """The user's name for a tensor, or else the expression or the operation that made it."""
     if tensor is None:
         return "a temporary"
+    return _users_name(tensor) or (f"{tensor.op}(…)" if tensor.op else "a temporary")
+
+
+def _users_name(tensor: TensorState) -> str:
     if tensor.name:
         return tensor.name
-    site, module = tensor.made.site, tensor.made.step.module
-    if not module and site is not None and 0 < len(site.text) <= _LONGEST_EXPRESSION:
-        is_expression = " = " not in site.text and "\n" not in site.text
-        if is_expression and tensor.made.step.kind == "op" and not site.text.endswith("step()"):
-            return site.text
+    site, step = tensor.made.site, tensor.made.step
+    text = site.text if site is not None and step.kind == "op" and not step.module else ""
+    is_library_work = "." in step.call or step.call == "__iter__"
+    is_short = 0 < len(text) <= _LONGEST_EXPRESSION and "\n" not in text
+    if is_short and "= " not in text and not is_library_work:
+        return text
     source = next((alias.name for alias in reversed(tensor.lineage) if alias.name), "")
-    if source:
-        return f"{source}.{tensor.op}(…)" if tensor.op else f"an alias of {source}"
-    return f"{tensor.op}(…)" if tensor.op else "a temporary"
+    if not source:
+        return ""
+    return source + _SUFFIXES.get(tensor.op, f".{tensor.op}(…)" if tensor.op else "")
 
 
 def saved_name(saved: SavedState) -> str:
     """The user's name for what was saved, or else the node's own name for it."""
-    if saved.tensor is None or (saved.info.is_output and not saved.tensor.name):
-        return f"its {saved.info.name}"
-    return tensor_name(saved.tensor)
+    tensor = saved.tensor
+    name = "" if tensor is None else tensor.name if saved.info.is_output else _users_name(tensor)
+    return name or f"its {saved.info.name}"
 
 
 def relation(state: State, tensor: TensorState) -> str:

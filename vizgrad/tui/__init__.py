@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,6 +31,9 @@ def replay(trace: DiagnosedTrace) -> None:
 
 
 def _open(session: Session) -> None:
+    # Every step copies a state, and the collector would spend longer on that than the drawing.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
     try:
         # The script's process is starting meanwhile.
         from vizgrad.tui.app import VizgradApp
@@ -37,3 +41,4 @@ def _open(session: Session) -> None:
         VizgradApp(session).run()
     finally:
         session.close()
+        gc.set_threshold(*thresholds)

@@ -13,11 +13,13 @@ from textual.binding import BindingType
 from textual.screen import Screen
 
 from vizgrad.diagnose import Fix
+from vizgrad.render import words
 from vizgrad.render.cells.spans import Span
 from vizgrad.runner.script import RunError, Script
 from vizgrad.trace.trace import MAX_EVENTS
 from vizgrad.tui import editor, search, theme
 from vizgrad.tui.help import COMMANDS, HelpScreen, bindings
+from vizgrad.tui.panes.backward import formulas_of
 from vizgrad.tui.panes.bars import Key, KeyBar, StatusBar
 from vizgrad.tui.panes.pane import Seek
 from vizgrad.tui.panes.timeline import TimelinePane
@@ -62,6 +64,8 @@ class VizgradApp(App[None]):
         self.set_interval(_POLL_SECONDS, self._poll)
         self.set_interval(_WATCH_SECONDS, self._watch_surroundings)
         self._player = self.set_interval(_PLAY_SECONDS, self._play_a_step, pause=True)
+        # The first formula loads every operation: better now than after a key.
+        self.call_after_refresh(self.set_timer, _POLL_SECONDS, lambda: formulas_of(""))
         self.session.sources_changed()
         self._update_bars()
         if self.session.script is not None and not self.session.script.path:
@@ -289,7 +293,7 @@ class VizgradApp(App[None]):
 
     def action_edit(self) -> None:
         if script := self._live_script("Editing"):
-            now = self.playhead.state.now
+            now = words.present(self.playhead.state)
             file, line = (now.file, now.line) if now.file in self._files() else (script.path, 1)
             if file:
                 editor.edit(self, file, line or 1)

@@ -102,6 +102,7 @@ class Workbench(Vertical):
         self.set_class(len(wanted) == 1, "alone")
         self.set_class(self.wants_output, "console")
         self.narration.least_lines = 2 if self.is_wide else 3
+        self.source.styles.height = self._source_height(len(wanted))
         shown = {pane: pane in wanted for pane in self._panes}
         self._lower.display = any(shown[pane] for pane in self.details.values())
         self._left.display = wanted != [self.graph]
@@ -111,6 +112,13 @@ class Workbench(Vertical):
         focused = self.screen.focused
         if focused is None or (isinstance(focused, Pane) and focused not in wanted):
             self.screen.set_focus(wanted[0] if len(wanted) == 1 else self.graph)
+
+    def _source_height(self, panes: int) -> int | str:
+        """A short script leaves its room to the panes below."""
+        trace = self.playhead.trace
+        lines = trace.sources.get(trace.header.script, "").count("\n")
+        most = max(5, (self.size.height - 5) * 45 // 100)
+        return "1fr" if panes == 1 else min(most, max(lines + 3, 9))
 
     def show(self, name: str) -> None:
         """Asking for the active pane again gives the choice back to the step."""

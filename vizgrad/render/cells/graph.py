@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Literal
 
+from vizgrad.render import words
 from vizgrad.render.cells.lanes import Crossing, Lanes
 from vizgrad.render.cells.spans import (
     Line,
@@ -35,7 +36,7 @@ _JUNCTIONS = dict(
 )
 _HEAVY = str.maketrans("╭╮╰╯─│┬┴", "┏┓┗┛━┃┯┷")
 _WIDEST_BOX = 46
-_TITLE_COLUMN = 21
+_TITLE_COLUMN = 16
 _MARGIN = 2
 
 
@@ -153,13 +154,14 @@ class GraphDrawing:
         dot = Span("▲" if box.flag else _DOTS[box.kind], role)
         line = [self._marker(box), *_wires(self._lanes.crossings(row), self._lanes.seats[row], dot)]
         room = self._width - width_of(line)
-        place = [Span(f"line {box.made.line}", "dim")] if box.made.line and room > 54 else []
+        number = words.line_of(box.made)[1]
+        place = [Span(f"line {number}", "dim")] if number and room > 54 else []
         room -= 9 * bool(place)
         title = [self._title(box)]
         stale = [save_spans(save, box.id, brief=True) for save in box.saves if save.flag]
         stale_text = [Span("STALE", f"{box.flag} bold")] if box.flag else []
         title = clipped(title, room - 7 * bool(box.flag))
-        if room > 40:
+        if room > 2 * _TITLE_COLUMN:
             title = spread(title, [], max(_TITLE_COLUMN, width_of(title)))
         tensor = joined([*self._tensor(box)[::2], Span(box.version, "dim")])
         notes = self._notes(box, row)
@@ -173,7 +175,9 @@ class GraphDrawing:
         else:
             fits = width_of(title) + width_of(tensor) + 2 <= room
             parts = [title, tensor if fits else self._tensor(box)[:1], *notes]
-            parts += [save_spans(save, box.id, brief=True)[0] for save in box.saves]
+            if "grad_fn out of date" in box.notes and sum(map(width_of, parts[:3])) + 4 > room:
+                parts = [[self._title(box)], [Span("out of date", "new")], self._tensor(box)[:1]]
+            parts = [*parts, *(save_spans(save, box.id, brief=True)[0] for save in box.saves)]
         line += spread(as_many_as_fit(parts, room), place, self._width - width_of(line))
         if box.id == self._selected:
             line = [span._replace(role=f"{span.role} chosen") for span in line]
@@ -194,9 +198,11 @@ class GraphDrawing:
             beside = []
         bottom = 2 + len(box.saves)
         if part == 0:
-            place = [Span(f" line {box.made.line} ", "dim")] if box.made.line else []
+            number = words.line_of(box.made)[1]
+            place = [Span(f" line {number} ", "dim")] if number else []
             title = [edge("─┴ " if trunk.up else "── "), self._title(box), Span(" ")]
-            place = place if width_of([*title, *place]) < inner else []
+            if width_of([*title, *place]) >= inner:
+                place = [Span(f" {number} ", "dim")] if width_of(title) + 5 < inner else []
             line = [edge("╭"), *spread(title, place, inner, edge("─")), edge("╮")]
         elif part == bottom:
             rest = as_many_as_fit([note for note in notes if note not in beside], inner - 5, " · ")
@@ -209,6 +215,8 @@ class GraphDrawing:
                 right = joined([Span(box.version, "dim")])
             else:
                 left, right = save_spans(box.saves[part - 2], box.id)
+                if width_of(left) + width_of(right) > inner - 3:
+                    left, right = save_spans(box.saves[part - 2], box.id, brief=True)
             line = [edge("│ "), *spread(left, right, inner - 2), edge(" │")]
         return line + self._side_wires(side, part, bottom)
 

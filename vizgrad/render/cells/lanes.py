@@ -9,9 +9,10 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, count
-from operator import attrgetter, ne
+from operator import attrgetter
 from typing import NamedTuple
+
+from vizgrad.render.folding import shared_prefix
 
 _LONG = 12  # rows; an edge this long probably belongs to something that is used again and again
 _SHORT = 4
@@ -52,14 +53,9 @@ class Lanes:
         self.seats: list[int] = []  # each row's lane
         self.unrouted: list[tuple[int, ...]] = []  # each row's inputs that found no free lane
 
-    @property
-    def width(self) -> int:
-        return len(self._lanes)
-
     def update(self, keys: Sequence[int], inputs: Callable[[int], Sequence[int]]) -> None:
         """A key must always have the same inputs."""
-        differences = compress(count(), map(ne, keys, self.keys))
-        self.truncate(next(differences, min(len(keys), len(self.keys))))
+        self.truncate(shared_prefix(keys, self.keys))
         for key in keys[len(self.keys) :]:
             self._place(key, [self._rows[source] for source in inputs(key) if source in self._rows])
 

@@ -142,12 +142,13 @@ class _StorageDrawing:
         self.width, self.flags = memory._width, memory._flags
         self.tensors, self.saves = memory._tensors[storage.id], memory._saves[storage.id]
         self.role = storage_role(storage.number)
-        room = memory._height - 3 - min(len(self.tensors) + bool(self.saves), _MOST_ROWS)
-        self.most_grid_rows = max(3, room) if is_first else 3
         selected = memory._selected
         self.selected = selected if selected and selected.info.storage == storage.id else None
+        rows = min(len(self.tensors), _MOST_ROWS) + bool(self.saves) + bool(self.selected)
+        self.most_grid_rows = max(1, memory._height - 2 - rows) if is_first else 3
         longest = max((len(memory._name(tensor)) for tensor in self.tensors), default=0)
-        self.label_width = 2 + min(max(longest, 9 if self.saves else 4), self.width // 3)
+        widest = self.width - 16 - min(storage.size, 9)
+        self.label_width = 2 + min(max(longest, 9 if self.saves else 4), widest, 30)
         self.cells = self.bar_cells()
 
     def bar_cells(self) -> int:
@@ -210,7 +211,7 @@ class _StorageDrawing:
         if size > 64:
             cell = max(cell, 9 if "float" in storage.dtype else 6)
         indent = len(str(size)) + 1
-        columns = self.columns(max(1, (self.width - indent) // cell))
+        columns = self.columns(max(1, (self.width - indent - 2) // cell))
         rows = -(-size // columns)
         top = max(0, min(min(lit or written or [0]) // columns, rows - self.most_grid_rows))
         shown = range(top, min(rows, top + self.most_grid_rows))
@@ -222,9 +223,8 @@ class _StorageDrawing:
                 role = "written" if index in written else "dim" if lit else ""
                 role = f"{self.role} lit" if index in lit else role
                 line += [Span(" " * max(1, cell - len(text))), Span(text, role)]
-            yield clipped(line, self.width)
-        if len(shown) < rows:
-            yield [Span(f"{'⋮':>{indent}}  {words.count(rows - len(shown), 'more row')}", "faint")]
+            goes_on = row == shown[-1] and len(shown) < rows
+            yield clipped([*line, Span(" ⋮" * goes_on, "dim")], self.width)
 
     def columns(self, most: int) -> int:
         """The rows of the first tensor on it, if they fit, so that a matrix looks like one."""
@@ -233,7 +233,11 @@ class _StorageDrawing:
         strides = sorted(stride for stride in regions[0].strides if stride > 1) if regions else []
         if not strides:
             return min(most, self.storage.size) or 1
-        return next(n for n in range(min(most, strides[0]), 0, -1) if strides[0] % n == 0 or n > 8)
+        length = strides[0]
+        if length > most:
+            return next((n for n in range(most, most // 2, -1) if length % n == 0), most)
+        fits = self.storage.size <= length * self.most_grid_rows
+        return length if fits else most // length * length
 
     def counter(self, counter: CounterState) -> Line:
         parts = [[Span(f"counter {counter.number}", "dim")], [Span(f"v{counter.version}", "bold")]]
@@ -247,6 +251,11 @@ class _StorageDrawing:
 
     def row(self, label: Span, bar: Line, notes: Sequence[Line]) -> Line:
         room = self.width - self.label_width - self.cells - 2
+        keep = self.label_width - 3
+        if len(label.text) > keep + 1:  # names that are alike differ at their ends
+            label = label._replace(
+                text=f"{label.text[: keep // 2]}…{label.text[keep // 2 - keep :]}"
+            )
         start = spread([Span("  "), label], [], self.label_width)
         return [*start, Span(" "), *bar, Span(" "), *as_many_as_fit(notes, room, " ")]
 
@@ -269,7 +278,8 @@ class _StorageDrawing:
         bases = {tensor.info.base for tensor in tensors}
         for tensor in shown:
             info, is_selected = tensor.info, tensor is self.selected
-            kind = "base" if info.id in bases else words.relation(self.state, tensor).split(" ")[0]
+            relation = words.relation(self.state, tensor)
+            kind = "base" if info.id in bases else relation.partition(" ")[0]
             name = Span(self.memory._name(tensor), self.role + " lit" * is_selected, info.id)
             bar = self.bar((self.covered(info), Span("▇", self.role, info.id)))
             notes = [Span(kind), Span(words.shape_text(info.shape), "dim")]

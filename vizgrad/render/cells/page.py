@@ -54,7 +54,8 @@ def step_as_text(
 
 
 def _source(state: State, scene: Scene, width: int) -> list[str]:
-    file, current = state.now.file or state.header.script, state.now.line or 0
+    file, current = words.line_of(words.present(state))
+    file = file or state.header.script
     if file not in state.sources:
         return []
     marks = source_marks(state, scene.flags, file)

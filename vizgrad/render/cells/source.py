@@ -33,8 +33,9 @@ def source_marks(state: State, flags: Mapping[int, Flag], file: str) -> dict[int
     marks: dict[int, Mark] = {}
 
     def put(moment: Moment, mark: Mark) -> None:
-        if moment.file == file and moment.line is not None:
-            marks[moment.line] = mark
+        its_file, line = words.line_of(moment)
+        if its_file == file:
+            marks[line] = mark
 
     held = {saved.at.step.place: saved.at for saved in state.saved.values() if not saved.released}
     for moment in held.values():
@@ -46,11 +47,10 @@ def source_marks(state: State, flags: Mapping[int, Flag], file: str) -> dict[int
     stories = sorted(flags, key=lambda key: flags[key] != "found")[:_MOST_STORIES]
     for key in reversed(stories):
         saved = state.saved[key]
-        name = words.saved_name(saved)
-        put(saved.at, Mark("◆", f"saved {name}" if len(name) < 9 else "saved", flags[key], True))
+        put(saved.at, Mark("◆", f"saved {words.saved_name(saved)}", flags[key], True))
     for key in reversed(stories):
         for touch in state.saved[key].touches[:1]:
             put(touch.at, Mark("✎", "wrote: STALE", flags[key], True))
     if state.now.step.kind == "error":
-        put(state.now, Mark("✖", "failed", "found", True))
+        put(words.present(state), Mark("✖", "failed", "found", True))
     return marks

@@ -23,6 +23,8 @@ def formulas_of(node_name: str) -> dict[str, str]:
 def formula_lines(node: NodeState, width: int, label_width: int) -> list[Line]:
     formulas = formulas_of(node.info.inner or node.info.name)
     texts = [f"∂{name} = {formula}" for name, formula in formulas.items()]
+    if len(texts) == len(node.info.edges) and not node.info.inner:
+        texts = [text for text, (edge, _) in zip(texts, node.info.edges, strict=True) if edge]
     if node.info.leaf:
         texts = [f"{node.tensor_name or 'leaf'}.grad += grad"]
     return [
@@ -72,7 +74,7 @@ class BackwardPane(Pane):
             save = describe_save(state, state.saved[key], flag)
             verdict = Span("✓ checked, freed" if save.freed else "✓ checked", "done")
             if flag:
-                verdict = Span("▲ STALE", f"{flag} bold")
+                verdict = Span("STALE", f"{flag} bold")
             name = save.name + (f" = {save.tensor_name}" if save.tensor_name else "")
             value = joined([Span(name), Span(save.versions, flag or "dim"), verdict])
             lines += field("" if index else "saved", value, width, _LABELS)

@@ -42,7 +42,7 @@ class FindingsPane(Pane):
 
     def aim(self) -> None:
         drawn_for = (id(self.playhead.trace), self.playhead.step)
-        self.scroll_to_line(self.scroll_offset.y if drawn_for == self._drawn_for else 0)
+        self.scroll_to_line(self.top if drawn_for == self._drawn_for else 0)
         self._drawn_for = drawn_for
 
     def _finding(self, finding: Finding, width: int) -> list[Line]:
@@ -98,4 +98,5 @@ class FindingsPane(Pane):
         starts = ("…", "✓", "✖")
         rows = [y for y, line in enumerate(self._lines) if any(s.text in starts for s in line[:3])]
         if rows:
-            self.reveal(range(rows[-1], rows[-1] + 1))
+            self.reveal(range(rows[-1], rows[-1] + 2))
+            self.browse(0)

@@ -11,7 +11,7 @@ from vizgrad.render import words
 from vizgrad.render.cells.graph import ZOOMS, GraphDrawing, Zoom, lanes_for, roomiest_zoom
 from vizgrad.render.cells.lanes import Lanes
 from vizgrad.render.cells.spans import Line
-from vizgrad.render.folding import Folding
+from vizgrad.render.folding import Folding, path_of
 from vizgrad.render.scene import Scene, focus_on_finding, focus_on_node, focus_on_tensor
 from vizgrad.tui.panes.pane import Pane, paragraph
 from vizgrad.tui.playhead import Playhead
@@ -56,7 +56,7 @@ class GraphPane(Pane):
         selected = state.tensors.get(playhead.selected)
         scene = Scene(
             state,
-            playhead.trace.findings,
+            flags=playhead.flags,
             folding=self._folding if self.zoom == "folded" else None,
             focus=self._focus,
             keep=[selected.info.node if selected else playhead.selected],
@@ -64,7 +64,7 @@ class GraphPane(Pane):
         lanes = self._layouts.setdefault((self.zoom, width), lanes_for(self.zoom, width))
         self._drawing = GraphDrawing(scene, self.zoom, width, lanes, playhead.selected)
         self.heading = "Op chain" if state.header.engine == "kaldi" else "Graph"
-        self.heading += f" · {words.count(len(state.nodes), 'node')}" if state.nodes else ""
+        self.heading += f" · {words.count(scene.node_count, 'node')}" if state.nodes else ""
         self.set_caption(f"path only, {scene.hidden:,} hidden" if self._focus else self.zoom)
         if scene.keys:
             return _Lines(self._drawing)
@@ -138,7 +138,7 @@ class GraphPane(Pane):
             self.redraw()
             playhead.select(self._drawing.scene.key_of(-group.id) or 0)
         elif (node := playhead.state.nodes.get(playhead.selected)) is not None:
-            path = self._folding.path(node)
+            path = path_of(node)
             around = [path[:depth] for depth in range(len(path), 0, -1) if path[:depth] in opened]
             opened.difference_update(around[:1])
             playhead.select(0)

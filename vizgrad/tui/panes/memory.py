@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from vizgrad.render import words
 from vizgrad.render.cells.memory import MemoryDrawing, bytes_held_for_backward, storage_in_question
 from vizgrad.render.cells.spans import Line
@@ -24,7 +26,8 @@ class MemoryPane(Pane):
             selected=playhead.selected_tensor,
             height=self.size.height,
         )
-        return list(drawing.lines()) or paragraph("No tensors at this step.", width, "dim")
+        lines = list(islice(drawing.lines(), None if self._is_browsing else self.size.height + 1))
+        return lines or paragraph("No tensors at this step.", width, "dim")
 
     def action_move(self, by: int) -> None:
         """Selects the next tensor: those of one storage come together, newest storage first."""

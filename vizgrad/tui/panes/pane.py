@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby, zip_longest
+from operator import attrgetter
 from typing import ClassVar
 
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.content import Content
-from textual.geometry import Size
+from textual.geometry import Region
 from textual.message import Message
-from textual.scroll_view import ScrollView
 from textual.strip import Strip
+from textual.widget import Widget
 
 from vizgrad.render.cells.spans import Line, Span, wrapped
 from vizgrad.tui.playhead import Playhead
@@ -23,6 +27,15 @@ from vizgrad.tui.theme import style_of
 _VISIBLE = {code: "␛" if code == 27 else " " for code in (*range(32), *range(127, 160))}
 
 
+@lru_cache(maxsize=2048)
+def _strip(line: tuple[Span, ...], width: int, dark: bool, base: Style) -> Strip:
+    segments = [
+        Segment("".join(span.text for span in run).translate(_VISIBLE), style_of(role, dark, base))
+        for role, run in groupby(line, attrgetter("role"))
+    ]
+    return Strip(segments).adjust_cell_length(width, base)
+
+
 @dataclass
 class Seek(Message):
     """The user has pointed at a step."""
@@ -30,7 +43,7 @@ class Seek(Message):
     step: int
 
 
-class Pane(ScrollView, can_focus=True, inherit_bindings=False):
+class Pane(Widget, can_focus=True):
     DEFAULT_CSS = """
     Pane {
         height: 1fr;
@@ -39,8 +52,6 @@ class Pane(ScrollView, can_focus=True, inherit_bindings=False):
         border-title-color: $foreground 80%;
         border-title-style: bold;
         border-subtitle-color: $foreground 55%;
-        overflow: hidden auto;
-        scrollbar-size: 0 0;
         &:focus { border: round $primary 60%; border-title-color: $primary; }
     }
     """
@@ -56,7 +67,11 @@ class Pane(ScrollView, can_focus=True, inherit_bindings=False):
     def __init__(self, playhead: Playhead, *, id: str | None = None) -> None:
         super().__init__(id=id)
         self.playhead = playhead
+        self.top = 0  # the first visible line
         self._lines: Sequence[Line] = ()
+        self._visible: list[tuple[Span, ...]] = []
+        self._base = Style()
+        self._is_browsing = False
         self._caption = ""
         self._labels = ("", "")
 
@@ -81,57 +96,71 @@ class Pane(ScrollView, can_focus=True, inherit_bindings=False):
         self.redraw()
 
     def redraw(self) -> None:
-        if not self.display or not self.size.width:
-            return
-        self._lines = self.draw(self.size.width)
-        # Laying the screen out again would cost more than all the drawing.
-        self.set_reactive(Pane.virtual_size, Size(self.size.width, len(self._lines)))
-        self.aim()
-        self._label()
-        self.refresh()
+        if self.display and self.size.width:
+            self._is_browsing = False
+            self._lines = self.draw(self.size.width)
+            self.aim()
+            self._show()
 
-    def set_caption(self, caption: str) -> None:
-        self._caption = caption
-
-    def _label(self) -> None:
-        above = self.scroll_offset.y
-        below = len(self._lines) - above - self.size.height
-        more = "↑" * (above > 0) + "↓" * (below > 0)
+    def _show(self) -> None:
+        """Repaints only what has changed."""
+        width, height = self.size
+        before = self._visible
+        rows = range(self.top, min(len(self._lines), self.top + height))
+        self._visible = [tuple(self._lines[y]) for y in rows]
+        pairs = enumerate(zip_longest(before, self._visible))
+        if changed := [Region(0, y, width, 1) for y, (old, new) in pairs if old != new]:
+            self.refresh(*changed)
+        more = "↑" * (self.top > 0) + "↓" * (rows.stop < len(self._lines))
         labels = (self.heading, " · ".join(filter(None, [self._caption, more and f"{more} more"])))
         if labels != self._labels:
             self._labels = labels
             self.border_title, self.border_subtitle = (Content(text) for text in labels)
 
-    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
-        super().watch_scroll_y(old_value, new_value)
-        self._label()
+    def set_caption(self, caption: str) -> None:
+        self._caption = caption
 
     def scroll_to_line(self, y: int) -> None:
-        self.scroll_target_y = self.scroll_y = max(0, min(y, len(self._lines) - self.size.height))
+        self.top = max(0, min(y, len(self._lines) - self.size.height))
 
     def reveal(self, lines: range, margin: int = 1) -> None:
         """Scrolls as little as it must. If the lines do not all fit, the first ones win."""
         margin = max(0, min(margin, (self.size.height - len(lines)) // 2))
-        top = max(self.scroll_offset.y, lines.stop + margin - self.size.height)
+        top = max(self.top, lines.stop + margin - self.size.height)
         self.scroll_to_line(min(top, lines.start - margin))
 
+    def browse(self, by: int) -> None:
+        """Scrolling by hand brings back what a pane had left out to save room or time."""
+        if not self._is_browsing:
+            self._is_browsing = True
+            self._lines = self.draw(self.size.width)
+        self.scroll_to_line(self.top + by)
+        self._show()
+
     def action_move(self, by: int) -> None:
-        self.scroll_to_line(self.scroll_offset.y + by)
+        self.browse(by)
 
     def action_page(self, by: int) -> None:
-        self.scroll_to_line(self.scroll_offset.y + by * max(1, self.size.height - 1))
+        self.browse(by * max(1, self.size.height - 1))
+
+    def on_mouse_scroll_down(self) -> None:
+        self.browse(2)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.browse(-2)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base = self.rich_style  # costly, so not once a line
+        return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        y += self.scroll_offset.y
-        base, dark = self.rich_style, self.app.current_theme.dark
-        line = self._lines[y] if y < len(self._lines) else ()
-        segments = [Segment(s.text.translate(_VISIBLE), style_of(s.role, dark, base)) for s in line]
-        return Strip(segments).adjust_cell_length(self.size.width, base).simplify()
+        line = self._visible[y] if y < len(self._visible) else ()
+        return _strip(line, self.size.width, self.app.current_theme.dark, self._base)
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset is not None and offset.y + self.scroll_offset.y < len(self._lines):
-            self.clicked(offset.x, offset.y + self.scroll_offset.y)
+        if offset is not None and offset.y + self.top < len(self._lines):
+            self.clicked(offset.x, offset.y + self.top)
 
     def clicked(self, x: int, y: int) -> None:
         """Selects what was clicked, or else the first thing on its line."""

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import io
 import keyword
+import re
 import tokenize
+from bisect import bisect_right
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from pathlib import PurePath
 
+from vizgrad.render import words
 from vizgrad.render.cells.source import Mark, source_lines, source_marks
 from vizgrad.render.cells.spans import Line, Span, clipped, spread, width_of, wrapped
 from vizgrad.tui.panes.pane import Pane, Seek, paragraph
@@ -51,14 +55,15 @@ class SourcePane(Pane):
     heading = "Source"
     _current = range(0)
     _story = range(0)  # from the first urgent mark to the last
-    _numbers: tuple[int, ...] = ()
+    _tops: Sequence[int] = ()  # where each line of the file is drawn
     file = ""
 
     def draw(self, width: int) -> list[Line]:
         state, trace = self.playhead.state, self.playhead.trace
-        now = state.now
-        self.file = now.file or trace.header.script
-        text = trace.sources.get(self.file)
+        now = words.present(state)
+        file, current = words.line_of(now)
+        self.file = file or trace.header.script
+        text = self._typed() if file == words.CONSOLE else trace.sources.get(self.file)
         if text is None:
             self._current = self._story = range(0)
             return paragraph("No source to show yet.", width, "dim")
@@ -69,33 +74,52 @@ class SourcePane(Pane):
         self.set_caption(" · ".join([*callers, *[f"iteration {loops}"] * bool(loops)]))
 
         marks = source_marks(state, self.playhead.flags, self.file)
-        lines: list[Line] = []
-        numbers, urgent = [], []
-        self._current = range(0)
-        for number, line in enumerate(_unmarked(text, width), 1):
-            mark = marks.get(number)
-            drawn = [line]
-            if mark or number == now.line:
-                drawn = self._marked(text, number, mark, width)
-            if number == now.line:
-                self._current = range(len(lines), len(lines) + len(drawn))
-            if number == now.line or (mark and mark.urgent):
-                urgent += [len(lines), len(lines) + len(drawn)]
-            lines += drawn
-            numbers += [number] * len(drawn)
-        self._story = range(urgent[0], urgent[-1]) if urgent else range(0)
-        self._numbers = tuple(numbers)
-        return lines
+        rows = [[line] for line in _unmarked(text, width)]
+        for number in {current, *marks}:
+            if 0 < number <= len(rows):
+                rows[number - 1] = self._marked(
+                    text, number, marks.get(number), width, number == current
+                )
+        story = sorted({current, *(number for number, mark in marks.items() if mark.urgent)})
+        story = [number for number in story if 0 < number <= len(rows)]
+        if story and not self._is_browsing:
+            self._close_gaps(rows, story)
+        tops = list(accumulate(map(len, rows), initial=0))
+        self._tops = tops
+        self._current = range(tops[current - 1], tops[current]) if current in story else range(0)
+        self._story = range(tops[story[0] - 1], tops[story[-1]]) if story else range(0)
+        return [line for row in rows for line in row]
 
-    def _marked(self, text: str, number: int, mark: Mark | None, width: int) -> list[Line]:
+    def _close_gaps(self, rows: list[list[Line]], story: list[int]) -> None:
+        """Leaves out the lines between the marked ones, if that lets them all be seen at once."""
+        gaps = sorted((range(a, b - 1) for a, b in pairwise(story) if b - a > 2), key=len)
+        excess = sum(map(len, rows[story[0] - 1 : story[-1]])) - self.size.height
+        if excess > sum(len(gap) - 1 for gap in gaps):
+            return
+        while excess > 0:
+            gap = gaps.pop()
+            rows[gap.start : gap.stop] = [[] for _ in gap]
+            rows[gap.start] = [[Span(f"{'⋮':>{len(str(len(rows))) + 1}}", "faint")]]
+            excess -= len(gap) - 1
+
+    def _typed(self) -> str:
+        """The console's entries, one a line."""
+        printed = (event for _, event in self.playhead.landmarks.printed)
+        entries = (
+            event.text.removeprefix(">>> ") for event in printed if event.stream == "console"
+        )
+        return "".join(re.sub(r"\n\s*", " ", entry.strip()) + "\n" for entry in entries)
+
+    def _marked(
+        self, text: str, number: int, mark: Mark | None, width: int, is_current: bool
+    ) -> list[Line]:
         site = self.playhead.state.now.site
-        is_current = site is not None and site.line == number
         lines = source_lines(text)
         code, roles = lines[number - 1], list(_roles(text)[number - 1])
         if is_current and site is not None and site.span is not None:
             first, start, last, end = site.span
-            start = start if first == number else len(code) - len(code.lstrip())
-            for column in range(start, min(end, len(code)) if last == number else len(code)):
+            start = start if first == site.line else len(code) - len(code.lstrip())
+            for column in range(start, min(end, len(code)) if last == site.line else len(code)):
                 roles[column] += " expression"
         gutter = [
             Span("▶" if is_current else " ", "new"),
@@ -110,7 +134,9 @@ class SourcePane(Pane):
         else:
             rows = [gutter + body]
         note = [mark.span()._replace(text=mark.note)] if mark else []
-        if mark and width_of(rows[-1]) + width_of(note) + 1 > width:
+        if mark and width_of(rows[-1]) + width_of(note) >= width and mark.glyph == "◆":
+            note = [note[0]._replace(text="saved")]
+        if mark and width_of(rows[-1]) + width_of(note) >= width:
             rows += [[]] if mark.urgent else []
             note = [mark.span()._replace(text=f"╰ {mark.note}")] if mark.urgent else []
         rows = [spread(row, note if row is rows[-1] else [], width) for row in rows]
@@ -123,14 +149,14 @@ class SourcePane(Pane):
             fits = len(self._story) <= self.size.height
             self.reveal(self._story if fits else self._current, margin=2)
         else:
-            self.action_move(0)
+            self.scroll_to_line(self.top)
 
     def clicked(self, x: int, y: int) -> None:
         """Goes to the next time that the line runs, or else to the first."""
         playhead = self.playhead
-        if y >= len(self._numbers):
-            return
         moments = map(playhead.trace.moment, playhead.landmarks.lines)
-        visits = [m.index for m in moments if m.line == self._numbers[y] and m.file == self.file]
+        visits = [
+            m.index for m in moments if words.line_of(m) == (self.file, bisect_right(self._tops, y))
+        ]
         if visits:
             self.post_message(Seek(next((s for s in visits if s > playhead.step), visits[0])))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+
 from vizgrad.render.cells.spans import Line, Span
-from vizgrad.tui.landmarks import after
 from vizgrad.tui.panes.pane import Pane, Seek
 
 _WIDEST_STEP = 6  # cells
@@ -37,7 +38,7 @@ class TimelinePane(Pane, can_focus=False):
             rail = Span("━", "dim") if is_past else Span("─", "faint")
             glyph = Span("●" if is_past else "○", rail.role) if pitch > 1 else rail
             for landmarks, mark in kinds:
-                if after(landmarks, steps.start - 1) in steps:
+                if bisect_left(landmarks, steps.start) < bisect_left(landmarks, steps.stop):
                     glyph = mark
                     break
             if playhead.step in steps:
