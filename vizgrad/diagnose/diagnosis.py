@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Container
+from dataclasses import replace
 from typing import Any
 
 from vizgrad.diagnose.checkers import complaint, recomputed, unseen_write
 from vizgrad.diagnose.findings import Finding, Kind
+from vizgrad.diagnose.fixes.refusals import for_refusal
+from vizgrad.diagnose.fixes.spoiled import for_checkpoint, for_spoiled
 from vizgrad.diagnose.graph import would_run
 from vizgrad.diagnose.refusals import refusal
 from vizgrad.diagnose.spoiled import Spoiled
@@ -16,7 +19,7 @@ from vizgrad.trace import events as ev
 from vizgrad.trace.records import SavedState
 
 _VERSION_ERROR = re.compile(
-    r"modified by an inplace operation: \[\S+ (\[.*?\])\].* at version (\d+); expected version (\d+)"
+    r"by an inplace operation: \[\S+ (\[.*?\])\].* at version (\d+); expected version (\d+)"
 )
 
 
@@ -69,13 +72,21 @@ class Diagnosis:
     def _report(self, kind: Kind, saved: SavedState) -> Finding:
         backward = self.state.backwards[-1] if self.state.backwards else None
         spoiled = Spoiled(self.state, kind, saved, backward)
-        return self._add(spoiled.key, spoiled.finding)
+        return self._add(
+            spoiled.key, lambda: replace(spoiled.finding(), fixes=for_spoiled(spoiled))
+        )
 
     def _put_first(self, finding: Finding) -> None:
         self.findings[:] = [finding, *(other for other in self.findings if other is not finding)]
 
     def _saved_read(self, event: ev.SavedRead) -> None:
-        self._reads[event.saved] = None
+        saved, backwards = self.state.saved[event.saved], self.state.backwards
+        # A checkpoint's nodes are read on the running node's behalf, and never finish themselves.
+        by_proxy = event.reached and backwards and saved.info.node != backwards[-1].running
+        if by_proxy and _verdict(saved) == "silent":
+            self._report("silent", saved)
+        else:
+            self._reads[event.saved] = None
 
     def _take_reads(self, nodes: Container[int] | None = None) -> list[SavedState]:
         reads = filter(None, map(self.state.saved.get, self._reads))
@@ -92,21 +103,22 @@ class Diagnosis:
                     self._report("silent", saved)
             return
         backward = self.state.backwards[-1]
-        reads = self._take_reads(would_run(self.state, backward))
+        met = (self.state.saved[key] for key in self._reads if key in self.state.saved)
+        reached = {saved.info.node for saved in met if saved.read and saved.read.reached}
+        reached.add(backward.running)
+        reads = self._take_reads(would_run(self.state, backward) | reached)
         if len(self.state.backwards) == 1:
             self._reads.clear()
         self._rejected.clear()
         # Backward takes the newest node first.
-        reads.sort(key=lambda saved: (saved.info.node != backward.running, -saved.info.node))
+        reads.sort(key=lambda saved: (saved.info.node not in reached, -saved.info.node))
         for saved in reads:
             ran = self.state.nodes[saved.info.node].ran
             kind = _verdict(saved)
             if kind is None or (ran is not None and ran.index > backward.began.index):
                 continue
-            if not saved.info.counter and self._complaint is not None:
-                kind = "stale"
             finding = self._report(kind, saved)
-            if kind != "silent" and saved.info.node == backward.running:
+            if kind != "silent" and saved.info.node in reached:
                 self._rejected.append((saved, finding))
         if self._rejected:
             self._put_first(self._rejected[0][1])
@@ -120,7 +132,10 @@ class Diagnosis:
             if kind := _verdict(saved):
                 self._report(kind, saved)
         if not any(state.saved[key].read and _verdict(state.saved[key]) for key in node.saved):
-            self._add(("recomputed", node.made.step.place), lambda: recomputed(state, node))
+            self._add(
+                ("recomputed", node.made.step.place),
+                lambda: replace(recomputed(state, node), fixes=for_checkpoint(state, node.made)),
+            )
 
     def _complained(self, event: ev.Complained) -> None:
         state = self.state
@@ -140,7 +155,8 @@ class Diagnosis:
         elif numbers := _VERSION_ERROR.search(error.message):
             self.error_finding = self._rejection(numbers.groups())
         elif (refused := refusal(self.state, error)) is not None:
-            self.error_finding = self._add(("refused", self.state.now.index), refused.finding)
+            self.error_finding = replace(refused.finding(), fixes=for_refusal(refused))
+            self.findings.append(self.error_finding)
         if self.error_finding is not None:
             self._put_first(self.error_finding)
 
@@ -186,7 +202,7 @@ def describe_pending(state: State, saved_id: int) -> Finding:
 
 
 def exit_code(diagnosis: Diagnosis) -> int:
-    """0: all is well. 1: a finding. 2: vizgrad could not do its job. 3: the script's own failure."""
+    """0: all is well. 1: a finding. 2: vizgrad could not do its job. 3: the script failed."""
     error, ended = diagnosis.state.error, diagnosis.state.ended
     if error is not None and error.unsupported:
         return 2

@@ -91,7 +91,7 @@ def _leaf_written(r: Refusal) -> None:
 
 
 def _view_outrun_by_its_base(r: Refusal, name: str, base: TensorState, joined: Moment) -> None:
-    base_name = name_of(r.state, base)
+    base_name, r.rule = name_of(r.state, base), "outrun_view"
     r.headline = f"{name} was taken from {base_name} before {base_name} had a history"
     r.note_origin(f"{name} is a view of {base_name}, which needs no grad yet")
     r.notes.append(Note(joined, f"{base_name} now requires grad, and so does {name}"))

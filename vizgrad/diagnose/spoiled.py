@@ -15,6 +15,7 @@ from vizgrad.diagnose.graph import carried_over, name_of_node
 from vizgrad.diagnose.wording import (
     by_module,
     in_iteration,
+    is_library_module,
     line_of,
     name_of,
     same_call,
@@ -24,6 +25,8 @@ from vizgrad.diagnose.wording import (
 from vizgrad.diagnose.writes import how_it_wrote, regions_meet, why_unnoticed
 from vizgrad.trace import Moment, State
 from vizgrad.trace.records import BackwardState, NodeState, SavedState, TensorState, Touch, Write
+
+_UNREADABLE = re.compile(r"_backward\(|_strides")  # a call of a kernel explains nothing
 
 
 @dataclass
@@ -65,6 +68,12 @@ class Spoiled:
     @cached_property
     def name(self) -> str:
         saved, at = self.saved, self.saved.at
+        if (
+            saved.info.is_output
+            and is_library_module(at)
+            and not (saved.tensor and saved.tensor.name)
+        ):
+            return f"the output of {at.step.module}"
         if saved.tensor is not None:
             name = name_of(self.state, saved.tensor, at)
             if saved.tensor.name or not saved.info.name.startswith("ctx."):
@@ -195,7 +204,7 @@ class Spoiled:
         if self.touch is None:
             yield "The write itself was not seen, so its line is unknown."
         else:
-            yield how_it_wrote(self.state, self.touch)
+            yield how_it_wrote(self.touch)
         if self.carried:
             yield (
                 "This backward runs on into the graph of an earlier iteration, which was built "
@@ -226,9 +235,9 @@ class Spoiled:
         formulas = ops.formulas(node)
         users = {arg: text for arg, text in formulas.items() if re.search(rf"\b{role}\b", text)}
         kept = "its result" if info.is_output else self.name
-        if not users:
+        argument, text = self._needed_formula(users) if users else ("", "")
+        if not text or _UNREADABLE.search(text):
             return f"{node} keeps {kept}, without making a copy, to compute its gradient."
-        argument, text = self._needed_formula(users)
         if not info.is_output and role != kept:
             kept = f"{kept} as `{role}`"
         derivative = f"the gradient of `{argument}`" if len(formulas) > 1 else "its derivative"

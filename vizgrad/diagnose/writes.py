@@ -6,8 +6,7 @@ import math
 import re
 
 from vizgrad import layout
-from vizgrad.diagnose.wording import is_library_module, line_of, sentence
-from vizgrad.trace import State
+from vizgrad.diagnose.wording import is_library_module
 from vizgrad.trace import events as ev
 from vizgrad.trace.records import SavedState, Touch, Write
 
@@ -15,7 +14,7 @@ _MAX_COMPARED = 2**20  # elements; larger regions are compared by their ends alo
 _AUGMENTED = re.compile(r"^[^=(]*?(?:\(.*\))?[^=(]*?((?:\*\*|//|[-+*/%&|^@])=)")
 
 
-def how_it_wrote(state: State, touch: Touch) -> str:
+def how_it_wrote(touch: Touch) -> str:
     """Says why a line that may not look like a write is one. It is "" for an evident write."""
     at, step = touch.at, touch.at.step
     text = at.site.text if at.site else ""
@@ -40,9 +39,9 @@ def how_it_wrote(state: State, touch: Touch) -> str:
         kind = "array" if op == "numpy" else "tensor"
         return f"`{augmented[1]}` writes into the existing {kind}; it does not make a new one."
     if touch.info.library and op != "numpy" and step.call.rstrip("_") != op.rstrip("_"):
-        if step.call.startswith("__") or not step.call or step.call.endswith("_"):
-            return ""
-        return f"{sentence(line_of(state, at))} writes in place inside `{step.call}()`."
+        function = step.call.rpartition(".")[2]
+        if f"{function}(" in text and not function.endswith("_"):
+            return f"`{function}()` writes in place."
     return ""
 
 

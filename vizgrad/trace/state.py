@@ -40,6 +40,7 @@ class State:
     def __init__(self) -> None:
         self.header = ev.Header()
         self.sources: dict[str, str] = {}
+        self.newlines: dict[str, str] = {}  # as on disk; `sources` always has "\n"
         self.places: dict[int, tuple[ev.Site, ...]] = {0: ()}
         self.now = Moment(-1, ev.Step("op", 0), ())
         self.tensors: dict[int, TensorState] = {}
@@ -129,6 +130,7 @@ class State:
 
     def _source(self, event: ev.Source) -> None:
         self.sources[event.file] = event.text
+        self.newlines[event.file] = event.newline
 
     def _place(self, event: ev.Place) -> None:
         self.places[event.id] = event.stack

@@ -1,0 +1,229 @@
+"""Edits source by span, so that everything around an edit stays as the user wrote it."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+
+from vizgrad.diagnose.findings import Fix
+from vizgrad.trace import State
+from vizgrad.trace.events import Site
+
+Syntax = ast.expr | ast.stmt | ast.keyword
+_ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant, ast.List)
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def split_lines(text: str) -> list[str]:
+    """Unlike `str.splitlines`, it breaks only where Python does."""
+    return io.StringIO(text, newline="").readlines()
+
+
+def diff_of(file: str, before: str, after: str) -> str:
+    lines = difflib.unified_diff(split_lines(before), split_lines(after), file, file)
+    return "".join(line if line.endswith("\n") else f"{line}\n" for line in lines)
+
+
+def _parse(text: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python has warned once already
+            return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return None
+
+
+class Code:
+    """One of the user's files."""
+
+    def __init__(self, file: str, text: str, newline: str) -> None:
+        self.file, self.text, self._newline = file, text, newline
+        self._lines = split_lines(text)
+        self._starts = [0, *accumulate(map(len, self._lines))]
+        self.tree = _parse(text) or ast.Module([], [])
+        self._parents = {
+            child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)
+        }
+        self._by_span = {
+            self.span(node): node for node in self._parents if isinstance(node, ast.expr | ast.stmt)
+        }
+
+    def span(self, node: Syntax) -> tuple[int, int]:
+        end = self._offset(node.end_lineno or 0, node.end_col_offset or 0)
+        return self._offset(node.lineno, node.col_offset), end
+
+    def _offset(self, line: int, byte: int) -> int:
+        return self._starts[line - 1] + len(self._lines[line - 1].encode()[:byte].decode())
+
+    def at(self, site: Site) -> ast.expr | ast.stmt | None:
+        if site.span is None or site.file != self.file or site.span[2] > len(self._lines):
+            return None
+        line, column, last, end = site.span
+        return self._by_span.get((self._starts[line - 1] + column, self._starts[last - 1] + end))
+
+    def of(self, node: Syntax) -> str:
+        return self.text[slice(*self.span(node))]
+
+    def atom(self, node: ast.expr) -> str:
+        """The expression, in brackets unless it can do without them anywhere."""
+        return self.of(node) if isinstance(node, _ATOMS) else f"({self.of(node)})"
+
+    def parent(self, node: ast.AST) -> ast.AST:
+        return self._parents[node]
+
+    def around(self, node: ast.AST) -> Iterator[ast.AST]:
+        """The node itself, and then all that encloses it."""
+        yield node
+        while node in self._parents:
+            node = self._parents[node]
+            yield node
+
+    def statement(self, node: ast.AST) -> ast.stmt:
+        return next(each for each in self.around(node) if isinstance(each, ast.stmt))
+
+    def block(self, statement: ast.stmt) -> list[ast.stmt]:
+        fields = ast.iter_fields(self._parents[statement])
+        return next(value for _, value in fields if isinstance(value, list) and statement in value)
+
+    def imported_as(self, module: str) -> str | None:
+        """The name under which this file knows a module, such as "F" or "torch.nn.functional"."""
+        names: dict[str, str] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    top = alias.name.partition(".")[0]
+                    names[alias.name if alias.asname else top] = alias.asname or top
+            elif isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    path = f"{node.module}.{alias.name}".removeprefix("vizgrad.")
+                    names[path] = alias.asname or alias.name
+        known = max((path for path in names if f"{module}.".startswith(f"{path}.")), default=None)
+        return None if known is None else names[known] + module.removeprefix(known)
+
+    def replace(self, node: Syntax, text: str) -> Edit:
+        return Edit(*self.span(node), text)
+
+    def call_on(self, node: ast.expr, method: str) -> Edit:
+        """Appends a call such as `.clone()` to an expression."""
+        start, end = self.span(node)
+        bracketed = self.text[start - 1 : start] == "(" and self.text[end : end + 1] == ")"
+        if bracketed and not isinstance(self._parents[node], ast.Call):
+            return Edit(end + 1, end + 1, f".{method}")
+        return Edit(start, end, f"{self.atom(node)}.{method}")
+
+    def without_argument(self, call: ast.Call, keyword: ast.keyword) -> Edit:
+        spans = sorted(map(self.span, [*call.args, *call.keywords]))
+        start, end = self.span(keyword)
+        position = spans.index((start, end))
+        if position + 1 < len(spans):
+            return Edit(start, spans[position + 1][0], "")
+        return Edit(self.text.rindex(",", 0, start) if position else start, end, "")
+
+    def with_argument(self, call: ast.Call, argument: str) -> Edit:
+        ends = [self.span(each)[1] for each in (*call.args, *call.keywords)]
+        at = self.span(call)[1] - 1
+        if ends and "," in self.text[max(ends) : at]:
+            at = self.text.rindex(",", 0, at)
+        return Edit(at, at, f", {argument}" if ends else argument)
+
+    def indentation(self, statement: ast.stmt) -> str | None:
+        """None if the statement shares a line with another."""
+        start, end = self.span(statement)
+        before = self.text[self._starts[statement.lineno - 1] : start]
+        after = self.text[end : self._starts[statement.end_lineno or 0]].strip()
+        return before if not before.strip() and after[:1] in ("", "#") else None
+
+    def insert_before(self, statement: ast.stmt, line: str) -> Edit:
+        start, indentation = self.span(statement)[0], self.indentation(statement)
+        return Edit(start, start, f"{line}; " if indentation is None else f"{line}\n{indentation}")
+
+    def insert_after(self, statement: ast.stmt, line: str) -> Edit:
+        indentation = self.indentation(statement)
+        if indentation is None:
+            end = self.span(statement)[1]
+            return Edit(end, end, f"; {line}")
+        end = self._starts[statement.end_lineno or 0]
+        return Edit(end, end, f"{indentation}{line}\n")
+
+    def under(self, header: str, statements: Sequence[ast.stmt]) -> Edit | None:
+        """Puts statements into a new block."""
+        indentation = self.indentation(statements[0])
+        if indentation is None or self.indentation(statements[-1]) is None:
+            return None
+        start, end = self._starts[statements[0].lineno - 1], self._whole_lines(statements)[1]
+        step = "\t" if "\t" in indentation else "    "
+        body = (step + line if line.strip() else line for line in split_lines(self.text[start:end]))
+        return Edit(start, end, f"{indentation}{header}\n{''.join(body)}")
+
+    def move(self, statements: Sequence[ast.stmt], target: ast.stmt, *, after: bool) -> list[Edit]:
+        """Moves statements within their block, with the comments on top of them."""
+        if any(self.indentation(each) is None for each in (*statements, target)):
+            return []
+        spans = [self._whole_lines([statement]) for statement in statements]
+        place = self._whole_lines([target])[after]
+        moved = "".join(self.text[start:end] for start, end in spans)
+        return [*(Edit(start, end, "") for start, end in spans), Edit(place, place, moved)]
+
+    def _whole_lines(self, statements: Sequence[ast.stmt]) -> tuple[int, int]:
+        first = statements[0].lineno - 1
+        while first > 1 and self._lines[first - 1].lstrip().startswith("#"):
+            first -= 1
+        return self._starts[first], self._starts[statements[-1].end_lineno or 0]
+
+    def fix(
+        self, summary: str, *edits: Edit | None, changes_computation: bool = False
+    ) -> Fix | None:
+        text = self.text
+        for start, end, new in sorted(filter(None, edits), reverse=True):
+            text = text[:start] + new + text[end:]
+        if None in edits or text == self.text or _parse(text) is None:
+            return None
+        before, after = (each.replace("\n", self._newline) for each in (self.text, text))
+        return Fix(
+            summary, self.file, after, diff_of(self.file, before, after), changes_computation
+        )
+
+
+_code = lru_cache(maxsize=8)(Code)
+
+
+def code_of(state: State, file: str) -> Code:
+    return _code(file, state.sources.get(file, ""), state.newlines.get(file, "\n"))
+
+
+def locate(state: State, site: Site | None) -> tuple[Code, ast.expr | ast.stmt] | None:
+    if site is None:
+        return None
+    code = code_of(state, site.file)
+    node = code.at(site)
+    return None if node is None else (code, node)
+
+
+def keyword(call: ast.AST, name: str) -> ast.keyword | None:
+    keywords = call.keywords if isinstance(call, ast.Call) else []
+    return next((each for each in keywords if each.arg == name), None)
+
+
+def called(node: ast.AST) -> str:
+    """The last name of what is called: "relu" in `F.relu(x)`, `x.relu()` and `relu(x)`."""
+    match node:
+        case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name)):
+            return name
+    return ""
+
+
+def is_variable(node: ast.AST) -> bool:
+    """Whether assigning to this expression rebinds it: `x` or `self.x`, but not `x.data`."""
+    if isinstance(node, ast.Attribute):
+        return node.attr not in ("data", "grad", "T", "mT") and is_variable(node.value)
+    return isinstance(node, ast.Name)

@@ -1,0 +1,189 @@
+"""Edits of the writing statement, which make a new tensor where it wrote to an old one."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from vizgrad.diagnose.findings import Fix
+from vizgrad.diagnose.fixes.code import Code, Edit, called, code_of, is_variable, keyword, locate
+from vizgrad.trace import Moment, State
+
+# In-place methods whose name without the underscore is missing, or means something else.
+_NO_TWIN = {
+    *("zero_", "fill_", "copy_", "fill_diagonal_", "set_", "resize_", "detach_", "requires_grad_"),
+    *("normal_", "uniform_", "bernoulli_", "random_", "exponential_"),
+}
+_LOOSE = (ast.BoolOp, ast.Compare, ast.IfExp, ast.Lambda, ast.NamedExpr, ast.Tuple)
+_RANK: dict[type, int] = {ast.Add: 1, ast.Sub: 1, ast.Pow: 3}
+_RANK |= dict.fromkeys((ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.MatMult), 2)
+
+
+def out_of_place(state: State, at: Moment, copy: str = "clone()") -> Iterator[Fix | None]:
+    """`copy` is the method that copies what is written: NumPy spells it differently."""
+    found = locate(state, at.site)
+    if found is None:
+        return
+    code, node = found
+    if isinstance(node, ast.Expr):
+        node = node.value
+    statement = code.statement(node)
+    if isinstance(statement, ast.AugAssign) and node in (statement, statement.target):
+        yield _augmented(code, statement, copy)
+    elif isinstance(statement, ast.Assign) and (node is statement or node in statement.targets):
+        yield _assignment(code, statement, copy)
+    elif isinstance(node, ast.Call):
+        yield from _inplace_options(state, at, code, node)
+        yield _out_argument(code, node)
+        yield from _inplace_call(code, node, copy)
+
+
+def _written_variable(target: ast.expr) -> ast.expr | None:
+    """`x` in `x[0]`, `x.data[1:]` and `x.view(-1)`."""
+    while not is_variable(target):
+        match target:
+            case ast.Subscript(value=inner) | ast.Attribute(value=inner):
+                target = inner
+            case ast.Call(func=ast.Attribute(value=inner)):
+                target = inner
+            case _:
+                return None
+    return target
+
+
+def _copy_first(code: Code, statement: ast.stmt, target: ast.expr, copy: str) -> Fix | None:
+    variable = _written_variable(target)
+    if variable is None or hasattr(statement, "body"):
+        return None
+    name = code.of(variable)
+    edit = code.insert_before(statement, f"{name} = {name}.{copy}")
+    return code.fix(f"write to a copy of {name}", edit)
+
+
+def _augmented(code: Code, statement: ast.AugAssign, copy: str) -> Fix | None:
+    target, value = statement.target, statement.value
+    if not is_variable(target):
+        return _copy_first(code, statement, target, copy)
+    name, (start, end) = code.of(target), code.span(statement)
+    operator, _, rest = code.text[code.span(target)[1] : end].partition("=")
+    operator, rest = operator.strip(), rest.strip()
+    binds_less = isinstance(value, _LOOSE) or (
+        isinstance(value, ast.BinOp)
+        and _RANK.get(type(value.op), 0) <= _RANK.get(type(statement.op), 3)
+    )
+    if binds_less and rest == code.of(value):
+        rest = f"({rest})"
+    edit = Edit(start, end, f"{name} = {name} {operator} {rest}")
+    return code.fix(f"make a new {name} instead of writing to it", edit)
+
+
+def _assignment(code: Code, statement: ast.Assign, copy: str) -> Fix | None:
+    match statement.targets:
+        case [ast.Attribute(value=owner, attr="data") as target] if is_variable(owner):
+            name = code.of(owner)
+            return code.fix(f"bind {name} to the new tensor", code.replace(target, name))
+        case [ast.Subscript() as target]:
+            return _copy_first(code, statement, target, copy)
+    return None
+
+
+def _is_inplace(node: ast.AST) -> bool:
+    name = called(node)
+    return name.endswith("_") and not name.endswith("__")
+
+
+def _inplace_call(code: Code, call: ast.Call, copy: str) -> Iterator[Fix | None]:
+    """`x.mul_(2).add_(1)` becomes `x = x.mul(2).add(1)`, or failing that writes to a copy."""
+    if not isinstance(call.func, ast.Attribute):
+        return
+    receiver = call.func.value
+    modules = ("torch", "torch.nn.functional", "torch.nn.init", "numpy")
+    is_function = code.of(receiver) in map(code.imported_as, modules)
+    if is_function and not call.args:
+        return
+    written = call.args[0] if is_function else receiver
+    while _is_inplace(written) and isinstance(written, ast.Call):
+        if not isinstance(written.func, ast.Attribute):
+            break
+        call, written, is_function = written, written.func.value, False
+    chain = [call]
+    while isinstance(code.parent(chain[-1]), ast.Attribute):
+        following = code.parent(code.parent(chain[-1]))
+        if not (isinstance(following, ast.Call) and _is_inplace(following)):
+            break
+        chain.append(following)
+    statement = code.statement(call)
+    unused = isinstance(statement, ast.Expr) and statement.value is chain[-1]
+    is_init = is_function and "init" in code.of(receiver)
+    has_twin = all(_is_inplace(each) and called(each) not in _NO_TWIN for each in chain)
+    if has_twin and not is_init and (is_variable(written) or not unused):
+        ends = (code.span(each.func)[1] for each in chain)
+        edits = [Edit(end - 1, end, "") for end in ends]
+        if unused:
+            start = code.span(statement)[0]
+            edits.append(Edit(start, start, f"{code.of(written)} = "))
+        yield code.fix(f"use {called(call)[:-1]}(), which makes a new tensor", *edits)
+    elif not unused and _is_inplace(call):
+        yield code.fix(f"write to a copy of {code.of(written)}", code.call_on(written, copy))
+    if _is_inplace(call) or copy != "clone()":
+        yield _copy_first(code, statement, written, copy)
+
+
+def _out_argument(code: Code, call: ast.Call) -> Fix | None:
+    out = keyword(call, "out")
+    if out is None:
+        return None
+    edits = [code.without_argument(call, out)]
+    if isinstance(code.parent(call), ast.Expr):
+        if not is_variable(out.value):
+            return _copy_first(code, code.statement(call), out.value, "clone()")
+        start = code.span(call)[0]
+        edits.append(Edit(start, start, f"{code.of(out.value)} = "))
+    return code.fix("drop out=, so that the result is a new tensor", *edits)
+
+
+def _inplace_options(state: State, at: Moment, code: Code, call: ast.Call) -> Iterator[Fix | None]:
+    """Turns off `inplace=True`, in the call itself or where its module was made."""
+    step = at.step
+    unused = isinstance(code.parent(call), ast.Expr) and call.args and is_variable(call.args[0])
+    start = code.span(call)[0]
+    rebind = [Edit(start, start, f"{code.of(call.args[0])} = ")] if unused else []
+    if option := keyword(call, "inplace"):
+        yield code.fix("turn off inplace", code.replace(option.value, "False"), *rebind)
+        return
+    makers = [
+        (source, maker, flag)
+        for source in (code_of(state, file) for file in state.sources)
+        for maker in ast.walk(source.tree)
+        if isinstance(maker, ast.Call) and (flag := _inplace_flag(maker))
+        if called(maker) == step.module_type or not step.module_type
+    ]
+    makers.sort(key=lambda found: not _is_made_by(found[0], found[1], step.module))
+    for source, maker, flag in makers[:3]:
+        edits = [source.replace(flag, "False"), *(rebind if source is code else [])]
+        yield source.fix(f"turn off inplace in this {called(maker)}", *edits)
+    if makers and call.args and isinstance(call.args[0], ast.expr) and not unused:
+        name = code.of(call.args[0])
+        yield code.fix(f"let it write to a copy of {name}", code.call_on(call.args[0], "clone()"))
+
+
+def _inplace_flag(maker: ast.Call) -> ast.expr | None:
+    """The argument that may be a module's `inplace`, which is the last one of its constructor."""
+    option = keyword(maker, "inplace")
+    flag = option.value if option else maker.args[-1] if maker.args else None
+    if not called(maker)[:1].isupper():
+        return None
+    if isinstance(flag, ast.Constant):
+        return flag if flag.value is True else None
+    return flag if option else None
+
+
+def _is_made_by(code: Code, maker: ast.Call, module: str) -> bool:
+    """Whether a constructor call stands where the module's path says."""
+    name = module.rpartition(".")[2]
+    match code.parent(maker):
+        case ast.Assign(targets=[ast.Name(id=target) | ast.Attribute(attr=target)]):
+            return target == name
+        case ast.Call(args=members) | ast.List(elts=members) if maker in members:
+            return str(members.index(maker)) == name
+    return False
