@@ -59,7 +59,7 @@ ELU = _elementwise(
     "EluBackward0",
     forward=lambda xp, input, alpha: xp.where(input > 0, input, alpha * xp.expm1(input)),
     input=lambda grad, input, alpha: where(
-        input > 0, grad, grad * alpha * input.masked_fill(input > 0, 0).exp()
+        input <= 0, grad * alpha * input.clamp(max=0).exp(), grad
     ),
 )
 ELU_IN_PLACE = _elementwise(
@@ -67,7 +67,7 @@ ELU_IN_PLACE = _elementwise(
     "EluBackward1",
     forward=ELU.forward,
     input=lambda grad, result, alpha: where(
-        result > 0, grad, grad * (result + recoverable(alpha, "elu"))
+        result <= 0, grad * (result + recoverable(alpha, "elu")), grad
     ),
 )
 SILU = _elementwise(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from vizgrad.layout import Shape, wrap_dim
-from vizgrad.ops.declaration import Array, Tensor, parameters, type_name
+from vizgrad.ops.declaration import Array, Op, Tensor, parameters, type_name
 
 Dims = int | Sequence[int]
 P = ParamSpec("P")
@@ -114,6 +114,13 @@ def refuse_gradients(function: str, **constants: Tensor | None) -> None:
                 f"The function '{function}' is not differentiable with respect to argument "
                 f"'{name}'. This input cannot have requires_grad True."
             )
+
+
+def also_saving(op: Op, name: str) -> Op:
+    """The same operation, for the calls in which PyTorch saves one more tensor than it reads."""
+    twin = op.variant()
+    twin.saves = (*op.saves, name)
+    return twin
 
 
 def first_outside(index: Array, low: int, high: int) -> int | None:

@@ -7,7 +7,6 @@ of any one of the three are the other two.
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 from vizgrad.layout import Shape
@@ -21,6 +20,7 @@ from vizgrad.ops.arguments import (
     require_dtype_of,
     widened,
 )
+from vizgrad.ops.cautions import warn
 from vizgrad.ops.declaration import Array, Op, Tensor
 from vizgrad.ops.joining import pad
 from vizgrad.ops.windows import Window, has_channels_last, image_strides
@@ -135,10 +135,9 @@ def _keep_size(
         raise RuntimeError("padding='same' is not supported for strided convolutions")
     totals = [step * (size - 1) for size, step in zip(kernel, dilation, strict=True)]
     if any(total % 2 for total in totals):
-        warnings.warn(
+        warn(
             "Using padding='same' with even kernel lengths and odd dilation may require a "
-            "zero-padded copy of the input be created",
-            stacklevel=5,
+            "zero-padded copy of the input be created"
         )
         input = pad(input, [margin for total in totals[::-1] for margin in (0, total % 2)])
     return input, tuple(total // 2 for total in totals)

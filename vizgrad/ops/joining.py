@@ -162,7 +162,7 @@ def flip(input: Tensor, *each: Dims, dims: Dims | None = None) -> Tensor:
 
 
 def _roll(xp: Any, input: Array, shifts: Shape, dims: Shape) -> Array:
-    if not input.size or not input.ndim:
+    if not input.size:
         return input.copy()
     return xp.roll(input, shifts, dims) if dims else xp.roll(input, shifts[0])
 
@@ -184,6 +184,8 @@ def roll(input: Tensor, shifts: Dims, dims: Dims = ()) -> Tensor:
         raise RuntimeError(
             f"shifts and dimensions must align. shifts: {len(shifts)}, dims:{len(dims)}"
         )
+    if dims and not input.ndim:
+        raise IndexError(f"Dimension specified as {dims[0]} but tensor has no dimensions")
     return ROLL(input, shifts, tuple(one_dim(dim, input.ndim) for dim in dims))
 
 

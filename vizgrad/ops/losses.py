@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 from vizgrad.layout import Shape, Strides, broadcast_shapes, pointwise_strides
 from vizgrad.ops.activations import softplus
 from vizgrad.ops.arguments import checked, no_kernel, refuse_gradients, require_floating, widened
+from vizgrad.ops.cautions import warn
 from vizgrad.ops.declaration import Array, Op, Tensor
 from vizgrad.ops.rounding import total
 
@@ -20,10 +20,9 @@ _CODES = {"none": NONE, "mean": MEAN, "sum": SUM}
 def reduction_code(size_average: bool | None, reduce: bool | None, reduction: str) -> int:
     if size_average is not None or reduce is not None:
         reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
-        warnings.warn(
+        warn(
             "size_average and reduce args will be deprecated, please use "
-            f"reduction='{reduction}' instead.",
-            stacklevel=4,
+            f"reduction='{reduction}' instead."
         )
     if reduction not in _CODES:
         raise ValueError(f"{reduction} is not a valid value for reduction")
@@ -88,11 +87,10 @@ MSE_LOSS = Op(
 def _broadcast(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     if input.shape == target.shape:
         return input, target
-    warnings.warn(
+    warn(
         f"Using a target size ({target.size()}) that is different to the input size "
         f"({input.size()}). This will likely lead to incorrect results due to broadcasting. "
-        "Please ensure they have the same size.",
-        stacklevel=4,
+        "Please ensure they have the same size."
     )
     shape = broadcast_shapes(input.shape, target.shape)
     input, target = (t if t.shape == shape else t.expand(shape) for t in (input, target))

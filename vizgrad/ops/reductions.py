@@ -34,6 +34,10 @@ def unreduce(reduced: Tensor, dim: Sequence[int], keepdim: bool) -> Tensor:
     return reduced
 
 
+def spread(grad: Tensor, dim: Sequence[int], keepdim: bool, shape: Shape) -> Tensor:
+    return unreduce(grad, dim, keepdim).expand(shape)
+
+
 def count(shape: Shape, dim: Sequence[int]) -> int:
     return math.prod(shape[each] for each in dim)
 
@@ -53,7 +57,7 @@ SUM_OVER = Op(
     "sum",
     "SumBackward1",
     forward=_sum,
-    input=lambda grad, dim, keepdim, input_shape: unreduce(grad, dim, keepdim).expand(input_shape),
+    input=lambda grad, dim, keepdim, input_shape: spread(grad, dim, keepdim, input_shape),
 )
 
 
@@ -89,7 +93,7 @@ MEAN_OVER = Op(
     "MeanBackward1",
     forward=_mean,
     input=lambda grad, dim, keepdim, input_shape: (
-        unreduce(grad, dim, keepdim).expand(input_shape) / count(input_shape, dim)
+        spread(grad, dim, keepdim, input_shape) / count(input_shape, dim)
     ),
 )
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, NoReturn
 
 from vizgrad.layout import Shape
 from vizgrad.ops import dtypes
 from vizgrad.ops.arguments import checked, first_outside, one_dim
+from vizgrad.ops.cautions import warn
 from vizgrad.ops.declaration import Array, Number, Op, Tensor
 from vizgrad.ops.unsupported import Unsupported
 
@@ -167,10 +167,9 @@ def _choose_scatter(src: Any, value: Any, reduce: str | None) -> tuple[Op, Any, 
         raise RuntimeError("reduce argument must be either add or multiply.")
     if not isinstance(src, Tensor):
         return SCATTER_REDUCE_VALUE, src, (reduce,)
-    warnings.warn(
+    warn(
         "The reduce argument of torch.scatter with Tensor src is deprecated and will be removed "
-        "in a future PyTorch release. Use torch.scatter_reduce instead for more reduction options.",
-        stacklevel=4,
+        "in a future PyTorch release. Use torch.scatter_reduce instead for more reduction options."
     )
     return SCATTER_REDUCE, src, (reduce,)
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, overload
 
 from vizgrad.layout import Shape, broadcast_shapes, preserved_strides
 from vizgrad.ops import dtypes
-from vizgrad.ops.arguments import checked, first_outside, one_dim, size_along
+from vizgrad.ops.arguments import also_saving, checked, first_outside, one_dim, size_along
 from vizgrad.ops.declaration import Array, Number, Op, Tensor
 from vizgrad.ops.products import scaled
 from vizgrad.ops.scatter import INDEX_DTYPES, add_at
@@ -94,14 +94,8 @@ INDEX_FILL_TENSOR = Op(
 )
 
 
-def _saving_source(op: Op) -> Op:
-    twin = op.variant()
-    twin.saves = ("source",)
-    return twin
-
-
 # PyTorch saves a source that needs a gradient, although it only wants its shape.
-_WITH_TRACKED_SOURCE = {op: _saving_source(op) for op in (INDEX_ADD, INDEX_COPY)}
+_WITH_TRACKED_SOURCE = {op: also_saving(op, "source") for op in (INDEX_ADD, INDEX_COPY)}
 
 
 def _for_source(op: Op, source: Tensor) -> Op:

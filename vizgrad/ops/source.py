@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-import inspect
+import copy
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from vizgrad.ops.declaration import Formula
+from vizgrad.ops.declaration import Formula, Op, parameters
 
 
 @cache
@@ -16,8 +17,8 @@ def _functions(filename: str) -> list[ast.Lambda | ast.FunctionDef]:
     return [node for node in ast.walk(tree) if isinstance(node, ast.Lambda | ast.FunctionDef)]
 
 
-def text_of(formula: Formula) -> str:
-    """A formula's one expression, or a call of it by name if it has several statements."""
+def _expression(formula: Formula) -> ast.expr | None:
+    """The function's one expression; None if it has several statements."""
     code = formula.__code__
     spans = set(code.co_positions())
     for function in _functions(code.co_filename):
@@ -30,9 +31,35 @@ def text_of(formula: Formula) -> str:
                 for line, _, column, last in spans
                 if last
             ):
-                return ast.unparse(body)
+                return body
         elif (function.name, function.lineno) == (code.co_name, code.co_firstlineno):
             match function.body[bool(ast.get_docstring(function)) :]:
                 case [ast.Return(value=ast.expr() as value)]:
-                    return ast.unparse(value)
-    return f"{code.co_name.lstrip('_')}({', '.join(inspect.signature(formula).parameters)})"
+                    return value
+    return None
+
+
+class _Rename(ast.NodeTransformer):
+    def __init__(self, names: Mapping[str, ast.expr]) -> None:
+        self.names = names
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self.names.get(node.id, node)
+
+
+def _text(expression: ast.expr, names: Mapping[str, ast.expr]) -> str:
+    return ast.unparse(_Rename(names).visit(copy.deepcopy(expression))).replace("xp.", "")
+
+
+def text_of(formula: Formula) -> str:
+    """A formula's one expression, or a call of it by name if it has several statements."""
+    expression = _expression(formula)
+    if expression is None:
+        return f"{formula.__name__.lstrip('_')}({', '.join(parameters(formula))})"
+    ops = {name: op for name, op in formula.__globals__.items() if isinstance(op, Op)}
+    match expression:
+        # The call of a fused kernel explains nothing, so show what that kernel computes.
+        case ast.Call(ast.Name(name), arguments) if name in ops and name.endswith("_BACKWARD"):
+            if body := _expression(ops[name].forward):
+                return _text(body, dict(zip(ops[name].arguments, arguments, strict=True)))
+    return _text(expression, {name: ast.Name(op.name) for name, op in ops.items()})

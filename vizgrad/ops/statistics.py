@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 from vizgrad.layout import Shape
 from vizgrad.ops import dtypes
 from vizgrad.ops.arguments import Dims, checked, integers, reduced_dims, widened
+from vizgrad.ops.cautions import warn
 from vizgrad.ops.declaration import Array, Op, Tensor
 from vizgrad.ops.extrema import share_among_ties, ties
 from vizgrad.ops.reductions import count, unreduce
@@ -72,10 +72,9 @@ def _spread(
         raise TypeError(f"{op.name}() takes either unbiased or correction, not both")
     dims = reduced_dims(dim, input.ndim)
     if (count(input.shape, dims) if input.numel() else 0) <= correction:
-        warnings.warn(
+        warn(
             f"{op.name}(): degrees of freedom is <= 0. Correction should be strictly less than "
-            "the reduction factor (input numel divided by output numel).",
-            stacklevel=4,
+            "the reduction factor (input numel divided by output numel)."
         )
     return op(input, dims, correction, keepdim, out=out)
 

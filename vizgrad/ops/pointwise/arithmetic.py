@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vizgrad.ops.arguments import also_saving
 from vizgrad.ops.copies import no_derivative, zeros_like
 from vizgrad.ops.declaration import Array, Number, Op, Tensor
 from vizgrad.ops.pointwise.choices import where
@@ -157,7 +158,10 @@ DIV_ROUNDING = _declare(
 )
 
 
-def _division(rounding_mode: str | None) -> tuple[Op, tuple[str, ...]]:
+DIV_ROUNDING_BY_TRACKED = also_saving(DIV_ROUNDING, "input")
+
+
+def _division(other: Operand, rounding_mode: str | None) -> tuple[Op, tuple[str, ...]]:
     if rounding_mode is None:
         return DIV, ()
     if rounding_mode not in ("trunc", "floor"):
@@ -165,18 +169,19 @@ def _division(rounding_mode: str | None) -> tuple[Op, tuple[str, ...]]:
             "div expected rounding_mode to be one of None, 'trunc', or 'floor' but found "
             f"'{rounding_mode}'"
         )
-    return DIV_ROUNDING, (rounding_mode,)
+    tracked = isinstance(other, Tensor) and other.requires_grad
+    return DIV_ROUNDING_BY_TRACKED if tracked else DIV_ROUNDING, (rounding_mode,)
 
 
 def div(
     input: Operand, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None
 ) -> Tensor:
-    op, mode = _division(rounding_mode)
+    op, mode = _division(other, rounding_mode)
     return op(input, other, *mode, out=out)
 
 
 def div_(input: Tensor, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
-    op, mode = _division(rounding_mode)
+    op, mode = _division(other, rounding_mode)
     return op.inplace(input, other, *mode)
 
 
@@ -307,7 +312,8 @@ atan2, atan2_ = binary(
         promote="float",
         input=lambda grad, input, other: _over_squared_radius(grad * other, input, other),
         other=lambda grad, input, other: _over_squared_radius(grad * -input, input, other),
-    )
+    ),
+    tensors=2,
 )
 
 ADDCMUL = _declare(

@@ -19,12 +19,20 @@ def _predicate(name: str, forward: Callable[..., Array]) -> Op:
     return Op(name, forward=forward, promote="common", pointwise=True)
 
 
-eq, eq_ = binary(EQ := _predicate("eq", lambda xp, input, other: xp.equal(input, other)))
-ne, ne_ = binary(NE := _predicate("ne", lambda xp, input, other: xp.not_equal(input, other)))
-lt, lt_ = binary(LT := _predicate("lt", lambda xp, input, other: xp.less(input, other)))
-le, le_ = binary(LE := _predicate("le", lambda xp, input, other: xp.less_equal(input, other)))
-gt, gt_ = binary(GT := _predicate("gt", lambda xp, input, other: xp.greater(input, other)))
-ge, ge_ = binary(GE := _predicate("ge", lambda xp, input, other: xp.greater_equal(input, other)))
+eq, eq_ = binary(EQ := _predicate("eq", lambda xp, input, other: xp.equal(input, other)), tensors=1)
+ne, ne_ = binary(
+    NE := _predicate("ne", lambda xp, input, other: xp.not_equal(input, other)), tensors=1
+)
+lt, lt_ = binary(LT := _predicate("lt", lambda xp, input, other: xp.less(input, other)), tensors=1)
+le, le_ = binary(
+    LE := _predicate("le", lambda xp, input, other: xp.less_equal(input, other)), tensors=1
+)
+gt, gt_ = binary(
+    GT := _predicate("gt", lambda xp, input, other: xp.greater(input, other)), tensors=1
+)
+ge, ge_ = binary(
+    GE := _predicate("ge", lambda xp, input, other: xp.greater_equal(input, other)), tensors=1
+)
 
 isnan, _ = unary(_predicate("isnan", lambda xp, input: xp.isnan(input)))
 isinf, _ = unary(_predicate("isinf", lambda xp, input: xp.isinf(input)))
@@ -34,13 +42,13 @@ logical_not, logical_not_ = unary(
     _predicate("logical_not", lambda xp, input: xp.logical_not(input))
 )
 logical_and, logical_and_ = binary(
-    _predicate("logical_and", lambda xp, input, other: xp.logical_and(input, other))
+    _predicate("logical_and", lambda xp, input, other: xp.logical_and(input, other)), tensors=2
 )
 logical_or, logical_or_ = binary(
-    _predicate("logical_or", lambda xp, input, other: xp.logical_or(input, other))
+    _predicate("logical_or", lambda xp, input, other: xp.logical_or(input, other)), tensors=2
 )
 logical_xor, logical_xor_ = binary(
-    _predicate("logical_xor", lambda xp, input, other: xp.logical_xor(input, other))
+    _predicate("logical_xor", lambda xp, input, other: xp.logical_xor(input, other)), tensors=2
 )
 
 
@@ -178,7 +186,8 @@ maximum, _ = binary(
         on_arrays=True,
         input=lambda grad, input, other: _share(grad, input, other),
         other=lambda grad, input, other: _share(grad, other, input),
-    )
+    ),
+    tensors=2,
 )
 minimum, _ = binary(
     Op(
@@ -190,7 +199,8 @@ minimum, _ = binary(
         on_arrays=True,
         input=lambda grad, input, other: _share(grad, other, input),
         other=lambda grad, input, other: _share(grad, input, other),
-    )
+    ),
+    tensors=2,
 )
 
 

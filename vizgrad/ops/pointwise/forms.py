@@ -25,11 +25,22 @@ def unary(op: Op) -> tuple[Function, Function]:
     return _named(function, op.name), _named(in_place, op.inplace_name)
 
 
-def binary(op: Op) -> tuple[Function, Function]:
+def binary(op: Op, *, tensors: int = 0) -> tuple[Function, Function]:
+    """The first `tensors` operands may not be numbers: PyTorch has no `maximum(x, 0)`."""
+
+    def check(*operands: Tensor | Number) -> None:
+        for position in range(tensors):
+            if not isinstance(operands[position], Tensor):
+                raise op.not_a_tensor(position, operands[position])
+
     def function(input: Tensor, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
+        if tensors:
+            check(input, other)
         return op(input, other, out=out)
 
     def in_place(input: Tensor, other: Tensor | Number) -> Tensor:
+        if tensors:
+            check(input, other)
         return input._apply_inplace(op, (input, other))
 
     return _named(function, op.name), _named(in_place, op.inplace_name)

@@ -9,8 +9,9 @@ from typing import Any
 from vizgrad.ops.copies import zeros_like
 from vizgrad.ops.declaration import Array, Formula, Op, Promotion, Tensor
 from vizgrad.ops.pointwise import special
-from vizgrad.ops.pointwise.choices import isfinite, where
+from vizgrad.ops.pointwise.choices import isfinite
 from vizgrad.ops.pointwise.forms import Function, unary
+from vizgrad.ops.rounding import rounded_once
 
 
 def _declare(
@@ -21,7 +22,36 @@ def _declare(
     return unary(Op(name, node, forward=forward, input=derivative, **options))
 
 
-exp, exp_ = _declare("exp", lambda xp, input: xp.exp(input), lambda grad, result: grad * result)
+def _fused(name: str, forward: Callable[..., Array], **formulas: Any) -> Op:
+    """A derivative that PyTorch computes in one step. Under `create_graph` it leaves one node."""
+    node = f"{name.capitalize()}BackwardBackward0"
+    return Op(
+        f"{name}_backward", node, forward=forward, promote="common", pointwise=True, **formulas
+    )
+
+
+TANH_BACKWARD: Op = _fused(
+    "tanh",
+    lambda xp, grad_output, output: grad_output * (1 - output * output),
+    grad_output=lambda grad, output: TANH_BACKWARD(grad, output),
+    output=lambda grad, grad_output, output: grad * (-2 * output) * grad_output,
+)
+SIGMOID_BACKWARD: Op = _fused(
+    "sigmoid",
+    lambda xp, grad_output, output: grad_output * (1 - output) * output,
+    grad_output=lambda grad, output: SIGMOID_BACKWARD(grad, output),
+    output=lambda grad, grad_output, output: grad * grad_output * (1 - 2 * output),
+)
+THRESHOLD_BACKWARD: Op = _fused(
+    "threshold",
+    lambda xp, grad_output, input: xp.where(input <= 0, 0, grad_output),
+    grad_output=lambda grad, input: THRESHOLD_BACKWARD(grad, input),
+    input=lambda grad: zeros_like(grad),
+)
+
+exp, exp_ = _declare(
+    "exp", lambda xp, input: rounded_once(xp.exp, input), lambda grad, result: grad * result
+)
 expm1, expm1_ = _declare(
     "expm1", lambda xp, input: xp.expm1(input), lambda grad, result: grad * (result + 1)
 )
@@ -65,13 +95,14 @@ cosh, cosh_ = _declare(
     "cosh", lambda xp, input: xp.cosh(input), lambda grad, input: grad * sinh(input)
 )
 tanh, tanh_ = _declare(
-    "tanh", lambda xp, input: xp.tanh(input), lambda grad, result: grad * (1 - result * result)
+    "tanh",
+    lambda xp, input: rounded_once(xp.tanh, input),
+    lambda grad, result: TANH_BACKWARD(grad, result),
 )
 sigmoid, sigmoid_ = _declare(
     "sigmoid",
-    # NumPy's float32 exp is often a last digit away from PyTorch's; this one rarely is.
-    lambda xp, input: 1 / (1 + xp.exp(-input, dtype="float64").astype(input.dtype)),
-    lambda grad, result: grad * (1 - result) * result,
+    lambda xp, input: 1 / (1 + rounded_once(xp.exp, -input)),
+    lambda grad, result: SIGMOID_BACKWARD(grad, result),
 )
 erf, erf_ = _declare(
     "erf", special.erf, lambda grad, input: 2 / math.sqrt(math.pi) * exp(-(input**2)) * grad
@@ -113,7 +144,9 @@ def _relu(xp: Any, input: Array) -> Array:
 neg, neg_ = _declare("neg", _negative, lambda grad: -grad, "common")
 abs, abs_ = _declare("abs", _absolute, lambda grad, input: grad * sign(input), "common")
 sign, sign_ = _declare("sign", _sign, lambda grad: zeros_like(grad), "common")
-relu, relu_ = _declare("relu", _relu, lambda grad, result: where(result <= 0, 0, grad), "common")
+relu, relu_ = _declare(
+    "relu", _relu, lambda grad, result: THRESHOLD_BACKWARD(grad, result), "common"
+)
 
 
 def _declare_rounding(name: str, numpy_name: str) -> tuple[Function, Function]:

@@ -1,0 +1,62 @@
+"""Every float32 sample of every operator, and a few of each for the slower comparisons.
+
+`python -m tests.support.opinfo` makes every comparison on every sample.
+"""
+
+import pytest
+
+from tests.support import opinfo
+
+# docs/pytorch-subset.md explains each of these. They are (operator, dtype): samples that may miss.
+KNOWN_MISSES = {
+    ("argsort", "bool"): 1,
+    ("argsort", "float16"): 1,
+    ("div", "float16"): 2,
+    ("sort", "bool"): 1,
+    ("sort", "float16"): 1,
+    ("topk", "int64"): 7,
+    ("nn.functional.layer_norm", "float32"): 1,
+    ("nn.functional.normalize", "float16"): 2,
+}
+STRUCTURE = ["strides", "nodes", "saved", "method", "in-place", "out", "stale-errors"]
+
+each_operator = pytest.mark.parametrize("name", opinfo.OPERATORS)
+
+
+@pytest.fixture(autouse=True)
+def oracle(pytorch):
+    pytest.importorskip("expecttest", reason="PyTorch's samples need it: pip install expecttest")
+
+
+def faults(name, dtype, aspects, at_most=None):
+    return [fault for *_, fault in opinfo.survey(name, [dtype], aspects, at_most) if fault]
+
+
+@each_operator
+def test_float32_samples_match_in_value_dtype_and_gradient(name):
+    outcomes = [fault for *_, fault in opinfo.survey(name, ["float32"], ["values"])]
+    missed = list(filter(None, outcomes))
+    assert outcomes
+    assert len(missed) <= KNOWN_MISSES.get((name, "float32"), 0), missed
+
+
+@each_operator
+def test_other_dtypes_match(name):
+    for dtype in ("float16", "int64", "bool"):
+        missed = faults(name, dtype, ["values"], at_most=6)
+        assert len(missed) <= KNOWN_MISSES.get((name, dtype), 0), missed
+
+
+@each_operator
+def test_nodes_saved_tensors_strides_and_other_forms_match(name):
+    assert faults(name, "float32", STRUCTURE, at_most=6) == []
+
+
+@each_operator
+def test_second_derivatives_match(name):
+    assert faults(name, "float64", ["second-order"], at_most=6) == []
+
+
+def test_a_wrong_gradient_is_noticed(monkeypatch):
+    monkeypatch.setattr(opinfo.ours, "exp", lambda x: x.exp().detach() + (x - x.detach()))
+    assert faults("exp", "float32", ["values"])
