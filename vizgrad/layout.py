@@ -11,6 +11,8 @@ Strides = tuple[int, ...]
 Geometry = tuple[Shape, Strides, int]
 """Where a tensor lies in its storage: sizes, strides and the offset of its first element."""
 
+_CHANNELS_LAST = 1, 3, 2, 0
+
 
 def wrap_dim(dim: int, ndim: int) -> int:
     """Count a negative dimension from the end. A 0-d tensor accepts 0 and -1."""
@@ -207,6 +209,8 @@ def pointwise_strides(shape: Shape, operands: tuple[tuple[Shape, Strides], ...])
     if all(sizes == shape for sizes, _ in operands):
         if all(is_contiguous(*operand) for operand in operands):
             return contiguous_strides(shape)
+        if len(shape) == 4 and all(_is_packed(*each, _CHANNELS_LAST) for each in operands):
+            return _packed(shape, _CHANNELS_LAST)
         if len(set(operands)) == 1 and is_dense(*operands[0]):
             return operands[0][1]
     return strides_following(shape, [broadcast_strides(*operand, shape) for operand in operands])

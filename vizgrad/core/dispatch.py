@@ -154,7 +154,7 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
         on_arrays = node is not None and _suits_arrays(op, args, target)
     listener = None if state.internal else probe.current
     if listener is not None:
-        listener.writing(target)
+        listener.writing(target, args)
     if op.write is not None:
         array_context().run(op.write, backend.module(where), *arrays)
     elif array.dtype is target._array.dtype:

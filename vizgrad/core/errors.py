@@ -6,12 +6,13 @@ import re
 from typing import TYPE_CHECKING
 
 from vizgrad.core import modes
+from vizgrad.ops.arguments import cpp_type
 from vizgrad.ops.cautions import warn as warn
 from vizgrad.ops.cautions import warn_once as warn_once
+from vizgrad.ops.declaration import Tensor
 
 if TYPE_CHECKING:
     from vizgrad.core.graph import Node
-    from vizgrad.core.tensor import Tensor
 
 
 def forward_name(node: Node) -> str:
@@ -142,3 +143,46 @@ CREATE_GRAPH_CYCLE = (
     "creating the graph to avoid this. If you have to use this function, make sure to reset the "
     ".grad fields of your parameters to None after use to break the cycle and avoid the leak."
 )
+
+
+def not_a_leaf(requires_grad: bool) -> RuntimeError:
+    advice = (
+        " If you want to use a computed variable in a subgraph that doesn't require "
+        "differentiation use var_no_grad = var.detach()."
+    )
+    return RuntimeError(
+        "you can only change requires_grad flags of leaf variables."
+        + ("" if requires_grad else advice)
+    )
+
+
+def check_grad(tensor: Tensor, grad: Tensor) -> None:
+    """Refuse a value that cannot be the tensor's `.grad`."""
+    if not isinstance(grad, Tensor):
+        raise TypeError(
+            "assigned grad expected to be a Tensor or None but got grad of type "
+            + type(grad).__name__
+        )
+    if grad is tensor:
+        raise RuntimeError("can't assign Variable as its own grad")
+    if grad.dtype is not tensor.dtype:
+        raise RuntimeError(
+            f"attempting to assign a gradient with dtype '{cpp_type(grad)}' to a tensor with "
+            f"grad_dtype '{tensor.dtype.c_name}'. The gradient must match the tensor's grad_dtype "
+            "(defaults to the tensor's dtype). You can set the tensor's grad_dtype attribute with "
+            "a specific dtype, or None to allow any dtype. Set grad_dtype with caution. Diverging "
+            "the dtypes of a tensor and its gradient may break downstream systems that assume "
+            "they match."
+        )
+    if grad._device is not tensor._device:
+        raise RuntimeError(
+            f"attempting to assign a gradient with device type '{grad._device.type}' to a tensor "
+            f"with device type '{tensor._device.type}'. Please ensure that the gradient and the "
+            "tensor are on the same device"
+        )
+    if grad.shape != tensor.shape:
+        raise RuntimeError(
+            f"attempting to assign a gradient of size '{list(grad.shape)}' to a tensor of size "
+            f"'{list(tensor.shape)}'. Please ensure that the gradient and the tensor are the same "
+            "size"
+        )

@@ -20,7 +20,7 @@ class Probe(Protocol):
     def computed(self, op: str, inputs: Sequence[object], outputs: Sequence[Tensor]) -> None:
         """New tensors exist, history and all: results, views, aliases and factories' products."""
 
-    def writing(self, tensor: Tensor) -> None:
+    def writing(self, tensor: Tensor, inputs: Sequence[object] = ()) -> None:
         """The tensor's memory is about to be written or replaced."""
 
     def wrote(self, op: str, inputs: Sequence[object], tensor: Tensor) -> None:

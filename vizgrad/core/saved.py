@@ -74,7 +74,7 @@ class SavedVariable:
             tensor.gradient_edge()  # This refuses a view whose history can no longer be built.
         hooks = modes.local.state.saved_hooks
         if copy_on_save:
-            self._pack(tensor, lambda whole: private_copy(whole)._alias(), lambda copy: copy)
+            self._pack(tensor, lambda whole: private_copy(whole)._alias(), private_copy)
         elif hooks:
             self._pack(tensor, *hooks[-1])
 
@@ -94,7 +94,7 @@ class SavedVariable:
     def _pack(self, tensor: Tensor, pack: Hook, unpack: Hook) -> None:
         self._history = self._history or tensor.gradient_edge()
         version = tensor._counter.value
-        with modes.no_grad():
+        with modes.no_grad(), modes.internal():  # The node that is saving is only half built.
             self._packing = pack(tensor), unpack
         self.tensor = None
         if tensor._counter.value != version:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from vizgrad.core.storage import Storage
 from vizgrad.core.variable import announce, from_array
 from vizgrad.core.version import DISABLED, VariableVersion
 from vizgrad.ops import dtypes
+from vizgrad.ops.absent import AbsentMembers
 from vizgrad.ops.arguments import cpp_type
 from vizgrad.ops.construct import array_from, parse_size
 from vizgrad.ops.methods import OperatorMethods
@@ -29,11 +30,17 @@ from vizgrad.ops.views.single import checked_window
 
 Subclass = TypeVar("Subclass", bound="Tensor")
 
+if TYPE_CHECKING:  # A type checker should go on refusing those names.
+    _Last = object
+else:
+    _Last = AbsentMembers
 
-class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conversions):
+
+class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conversions, _Last):
     """An array that remembers how it was computed."""
 
     __slots__ = ()
+    __module__ = "torch"  # As `print(type(x))` shows it.
 
     # Operations know no engine. They reach this one through these.
     _apply = staticmethod(dispatch.apply)
@@ -146,6 +153,15 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
 
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
+
+    def is_signed(self) -> bool:
+        return self.dtype.is_signed
+
+    def is_nonzero(self) -> bool:
+        return bool(self)
+
+    def is_same_size(self, other: Tensor) -> bool:
+        return self.shape == other.shape
 
     def is_complex(self) -> bool:
         return False
@@ -290,7 +306,9 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
 
     def __reduce__(self) -> tuple[Any, ...]:
         where = str(self._device)
-        values = type(self), self._host_array(), where, self.requires_grad
+        # Pickle would look for our class in the module that it claims to be from.
+        subclass = None if type(self) is Tensor else type(self)
+        values = subclass, self._host_array(), where, self.requires_grad
         return _unpickle, values, self._user_attributes()
 
     def _user_attributes(self) -> dict[str, Any]:
@@ -307,8 +325,10 @@ def _recast(tensor: Tensor, cls: type[Subclass]) -> Subclass:
     return recast
 
 
-def _unpickle(cls: type[Tensor], values: Any, where: str, requires_grad: bool) -> Tensor:
-    return Tensor._make_subclass(cls, from_array(values, op="tensor").to(where), requires_grad)
+def _unpickle(cls: type[Tensor] | None, values: Any, where: str, requires_grad: bool) -> Tensor:
+    return Tensor._make_subclass(
+        cls or Tensor, from_array(values, op="tensor").to(where), requires_grad
+    )
 
 
 TensorImpl._public_type = Tensor

@@ -15,7 +15,6 @@ from vizgrad.core.options import CPU, device
 from vizgrad.core.version import DISABLED, VariableVersion
 from vizgrad.layout import Strides
 from vizgrad.ops import dtypes
-from vizgrad.ops.arguments import cpp_type
 from vizgrad.ops.declaration import Array
 
 if TYPE_CHECKING:
@@ -47,6 +46,7 @@ class Variable(TensorImpl):
 
     def grad_fn_unsafe(self) -> Node | None:
         """The node as it stands, without that check."""
+        self._keep_promise()
         return self._grad_fn
 
     @property
@@ -68,16 +68,24 @@ class Variable(TensorImpl):
         return (self.grad_accumulator(), 0) if self._requires_grad else NO_EDGE
 
     def set_gradient_edge(self, edge: Link) -> None:
+        self._introduce_to(edge)
         self._grad_fn, self._output_nr = edge
         self._requires_grad = self._requires_grad or edge[0] is not None
         if self._view is not None:
-            self._view.attr_version = self._counter.value
+            self._view.attr_version, self._view.promised = self._counter.value, None
+
+    def _introduce_to(self, edge: Link) -> None:
+        """A node must know the shape and dtype of each gradient that it will get."""
+        node, input_nr = edge
+        if node is not None:
+            node.metas = [*node.metas, *[meta_of(self)] * (input_nr + 1 - len(node.metas))]
 
     def rebase_history(self, edge: Link) -> None:
         """Give a variable its new history after an in-place write. A view's base gets one too."""
         node, input_nr = edge
         if node is None:
             raise RuntimeError("rebase_history() needs an edge that leads to a node")
+        self._introduce_to(edge)
         views.rebase_history(self._tensor, node, input_nr, at_once=True)
         self._tell("rebase_history")
 
@@ -111,7 +119,7 @@ class Variable(TensorImpl):
         if not isinstance(requires_grad, bool):
             raise RuntimeError("requires_grad must be a bool")
         if self._grad_fn is not None:
-            raise _not_a_leaf(requires_grad)
+            raise errors.not_a_leaf(requires_grad)
         if requires_grad and self._array.dtype.kind != "f":
             raise RuntimeError(
                 "only Tensors of floating point and complex dtype can require gradients"
@@ -120,7 +128,7 @@ class Variable(TensorImpl):
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         if not requires_grad and self._grad_fn is not None:
-            raise _not_a_leaf(requires_grad)
+            raise errors.not_a_leaf(requires_grad)
         if requires_grad and self._array.dtype.kind != "f":
             raise RuntimeError("only Tensors of floating point dtype can require gradients")
         self.set_requires_grad(requires_grad)
@@ -152,7 +160,7 @@ class Variable(TensorImpl):
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
         if grad is not None:
-            _check_grad(self._tensor, grad)
+            errors.check_grad(self._tensor, grad)
         self._grad = grad
         if probe.current is not None:
             probe.current.grad_set(self._tensor)
@@ -267,7 +275,12 @@ class Variable(TensorImpl):
         """The version for which a view's `grad_fn` was built."""
         if self._view is None:
             raise AttributeError("only a view has an attr_version")
-        return self._view.promised[0] if self._view.promised else self._view.attr_version
+        self._keep_promise()
+        return self._view.attr_version
+
+    def _keep_promise(self) -> None:
+        if self._view is not None and self._view.promised:
+            views.keep_promise(self._tensor, self._view)
 
     # Leaving the graph
 
@@ -308,8 +321,7 @@ class Variable(TensorImpl):
                 "data set to a tensor that requires gradients must be floating point or complex "
                 "dtype"
             )
-        if self._view is not None and self._view.promised:
-            self._edge()  # The promised node describes the window as it is now.
+        self._keep_promise()  # That node describes the window as it is now.
         listener = probe.current
         if listener is not None:
             listener.writing(self._tensor)
@@ -377,7 +389,7 @@ def make_variable(data: Any, requires_grad: bool | Link = False) -> Tensor:
             variable._check_can_require_grad()
         variable._requires_grad = requires_grad
     else:
-        _attach(variable, requires_grad)
+        variable.set_gradient_edge(requires_grad)
     return announce("make_variable", (data,), variable)
 
 
@@ -387,56 +399,5 @@ def make_variable_view(base: Tensor, data: Tensor, gradient_edge: Link = NO_EDGE
         raise RuntimeError("make_variable_view(): data must share its storage with base")
     variable = data._alias(base._counter)
     variable._view = views.ViewInfo(base, "default")
-    _attach(variable, gradient_edge)
+    variable.set_gradient_edge(gradient_edge)
     return announce("make_variable_view", (base,), variable)
-
-
-def _attach(variable: Tensor, edge: Link) -> None:
-    node, input_nr = edge
-    if node is not None:
-        variable._check_can_require_grad()
-        if input_nr == len(node.metas):
-            node.metas = [*node.metas, meta_of(variable)]
-        variable.set_gradient_edge(edge)
-
-
-def _not_a_leaf(requires_grad: bool) -> RuntimeError:
-    advice = (
-        " If you want to use a computed variable in a subgraph that doesn't require "
-        "differentiation use var_no_grad = var.detach()."
-    )
-    return RuntimeError(
-        "you can only change requires_grad flags of leaf variables."
-        + ("" if requires_grad else advice)
-    )
-
-
-def _check_grad(tensor: Tensor, grad: Tensor) -> None:
-    if not isinstance(grad, Variable):
-        raise TypeError(
-            "assigned grad expected to be a Tensor or None but got grad of type "
-            + type(grad).__name__
-        )
-    if grad is tensor:
-        raise RuntimeError("can't assign Variable as its own grad")
-    if grad.dtype is not tensor.dtype:
-        raise RuntimeError(
-            f"attempting to assign a gradient with dtype '{cpp_type(grad)}' to a tensor with "
-            f"grad_dtype '{tensor.dtype.c_name}'. The gradient must match the tensor's grad_dtype "
-            "(defaults to the tensor's dtype). You can set the tensor's grad_dtype attribute with "
-            "a specific dtype, or None to allow any dtype. Set grad_dtype with caution. Diverging "
-            "the dtypes of a tensor and its gradient may break downstream systems that assume "
-            "they match."
-        )
-    if grad._device is not tensor._device:
-        raise RuntimeError(
-            f"attempting to assign a gradient with device type '{grad._device.type}' to a tensor "
-            f"with device type '{tensor._device.type}'. Please ensure that the gradient and the "
-            "tensor are on the same device"
-        )
-    if grad.shape != tensor.shape:
-        raise RuntimeError(
-            f"attempting to assign a gradient of size '{list(grad.shape)}' to a tensor of size "
-            f"'{list(tensor.shape)}'. Please ensure that the gradient and the tensor are the same "
-            "size"
-        )

@@ -79,11 +79,12 @@ def rebase_history(tensor: Tensor, node: Node, output_nr: int, at_once: bool) ->
         raise RuntimeError("Functions which modify views in-place must return a single Variable")
     copy_slices = CopySlices(view.base, tensor._geometry(), node)
     _replace_grad_fn(view.base, copy_slices, 0)
-    # Most written views are never used again, so this one's new node is only promised here.
+    # Most written views are never used again, so this one's new node is only promised here,
+    # unless somebody could tell the difference.
     view.promised = tensor._counter.value, (copy_slices, 0), next_sequence_nr()
     old = tensor._grad_fn
     if at_once or old is None or old.hooks is not None or probe.current is not None:
-        _rebuild(tensor, view)
+        keep_promise(tensor, view)
 
 
 def refresh(tensor: Tensor, view: ViewInfo) -> None:
@@ -92,25 +93,27 @@ def refresh(tensor: Tensor, view: ViewInfo) -> None:
         return
     if view.creation != "default":
         raise errors.restricted_view(tensor, view.creation, indirect=True)
+    version = tensor._counter.value
     with lock:
-        if view.attr_version == tensor._counter.value:
+        if view.attr_version == version:  # Another thread was first.
             return
-        _rebuild(tensor, view)
+        if view.promised is None or view.promised[0] != version:
+            view.promised = version, view.base._edge(), next_sequence_nr()
+        keep_promise(tensor, view)
     if probe.current is not None:
         probe.current.changed("as_strided", tensor)
 
 
-def _rebuild(tensor: Tensor, view: ViewInfo) -> None:
-    promised, view.promised = view.promised, None
-    if promised is None or promised[0] != tensor._counter.value:
-        promised = tensor._counter.value, view.base._edge(), next_sequence_nr()
-    _, edge, sequence_nr = promised
+def keep_promise(tensor: Tensor, view: ViewInfo) -> None:
+    """Build the view's new history: one `as_strided` of its base."""
+    assert view.promised is not None
+    (version, edge, sequence_nr), view.promised = view.promised, None
     node = build_node(AS_STRIDED, (view.base, *tensor._geometry()), [edge], edge is not NO_EDGE)
     node.sequence_nr = sequence_nr
     node.metas = (meta_of(tensor),)
     node.on_arrays = tensor._device is CPU
     _replace_grad_fn(tensor, node, 0)
-    view.attr_version = tensor._counter.value
+    view.attr_version = version
 
 
 def _replace_grad_fn(tensor: Tensor, node: Node, output_nr: int) -> None:

@@ -82,7 +82,7 @@ def _picked_shape(shape: layout.Shape, key: tuple[Any, ...]) -> layout.Shape:
 
 
 def _picked_strides(shape: layout.Shape, input: Tensor, indices: Indices) -> layout.Strides:
-    """The result follows the order in memory of the input, and then that of the indices."""
+    """The result follows the input's order in memory, and then the indices'."""
     dims: list[int] = []
     picks: list[tuple[layout.Shape, layout.Strides]] = []
     dim = 0
@@ -98,7 +98,9 @@ def _picked_strides(shape: layout.Shape, input: Tensor, indices: Indices) -> lay
     operands = [(*rest[:at], *[0] * len(picked), *rest[at:])]
     for sizes, strides in picks:
         spread = layout.broadcast_strides(picked[-1:] if sizes == (-1,) else sizes, strides, picked)
-        operands.append((*[0] * at, *spread, *[0] * (len(rest) - at)))
+        padded = (*[1] * at, *picked, *[1] * (len(rest) - at))
+        lined_up = layout.view_strides(picked, spread, padded) or layout.contiguous_strides(padded)
+        operands.append(layout.broadcast_strides(padded, lined_up, shape))
     return layout.strides_following(shape, operands)
 
 
@@ -278,6 +280,8 @@ def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, Indices]:
     view, dim, indices = input, 0, Indices()
     for position, item in enumerate(items):
         if item is Ellipsis:
+            if any(other is Ellipsis for other in items[:position]) and position < len(items) - 1:
+                raise IndexError("an index can only have a single ellipsis ('...')")
             dim += spare
             indices += [None] * spare
         elif isinstance(item, slice):
@@ -328,7 +332,7 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
         )
     shape = value._array.shape
     if indices:
-        trimmed = shape if shape == view.shape else _without_leading_ones(shape)
+        trimmed = _without_leading_ones(shape)
         INDEX_PUT.inplace(view, indices, value if trimmed == shape else VIEW(value, trimmed), False)
     elif shape == view._array.shape:
         copy_(view, value)
