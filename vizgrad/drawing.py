@@ -18,8 +18,9 @@ from vizgrad.render import words
 from vizgrad.render.images import Options, RenderError, check_output
 from vizgrad.render.images.figure import figure_of
 from vizgrad.render.images.formats import image_of
-from vizgrad.render.images.shots import Camera, Shot, folding_for, nodes_named, unknown_name
+from vizgrad.render.images.shots import Camera, Shot, nodes_named, unknown_name
 from vizgrad.render.images.still import digraph_of
+from vizgrad.render.images.thinning import folding_of
 from vizgrad.render.notebook import with_cell_names
 from vizgrad.render.scene import Scene, upstream
 from vizgrad.trace import State, Trace
@@ -132,7 +133,7 @@ def _shot_of(roots: list[Any], params: dict[str, Any], options: Options) -> Shot
         if not focus:
             raise unknown_name(str(options.focus), [t.name for t in state.tensors.values()])
         names = [str(options.focus)]
-    scene = Scene(state, folding=folding_for(state, focus, options), focus=focus)
+    scene = Scene(state, folding=folding_of(state, focus, options), focus=focus)
     scene.hidden = 0  # the graphs of other variables were read only for their names
     subject = words.listing(names) if all(names) else "a tensor" if len(ids) == 1 else "tensors"
     title = f"The graph behind {subject}"

@@ -9,6 +9,7 @@ from tests.support.traces import EXPECTED, case_trace, trace_of
 from vizgrad.diagnose import DiagnosedTrace
 from vizgrad.render.images import Options, RenderError, render
 from vizgrad.render.images.grids import Grid
+from vizgrad.render.images.shots import Camera
 from vizgrad.render.images.themes import THEMES
 from vizgrad.trace.events import Wrote
 
@@ -194,3 +195,29 @@ def test_text_differs_from_its_ground_in_brightness_so_it_reads_in_grey(theme):
     pairs += [(tone.ink, ground) for tone in tones for ground in (theme.paper, tone.tint)]
     pairs += [pair for s in theme.storages for pair in ((s.ink, theme.panel), (theme.ink, s.tint))]
     assert min(contrast(*pair) for pair in pairs) >= 4.5
+
+
+DEEP_MODEL = """
+    import torch
+    from torch import nn
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(2, 2), nn.Tanh()) for _ in range(12)))
+    model(torch.ones(2, 2)).sum().backward()
+"""
+
+
+def test_a_large_models_idle_parameters_are_counted_and_not_drawn(tmp_path):
+    trace = trace_of(DEEP_MODEL, tmp_path)
+    dot = dot_of(trace, tmp_path, step=trace.step_count)
+    assert "24 idle parameters left out" in said(dot)
+    assert len(boxes(dot)) == 1
+
+
+def test_modules_stay_folded_while_an_animations_backward_goes_through_them(tmp_path):
+    camera = Camera(trace_of(DEEP_MODEL, tmp_path), Options())
+    steps = range(camera.step, camera.trace.step_count - 1)
+    assert len({tuple(camera.shot(step, moving=True).scene.keys) for step in steps}) == 1
+    assert len(camera.shot(camera.step, moving=True).scene.groups) >= 11
+
+
+def test_a_short_fix_is_shown_as_code(demo, tmp_path):
+    assert "- y = x.exp() + y = x.exp().clone()" in said(dot_of(demo, tmp_path))

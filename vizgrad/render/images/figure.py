@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from vizgrad.render.images import panels
 from vizgrad.render.images.graph import GraphPart
-from vizgrad.render.images.markup import Card, Link, Vertex
+from vizgrad.render.images.markup import Card, Link, Vertex, band, text
 from vizgrad.render.images.shots import Shot
 from vizgrad.render.images.storages import Memory
 
@@ -45,4 +45,7 @@ def figure_of(shot: Shot, *, moving: bool = False) -> Figure:
     graph = GraphPart(shot, {storages[key].number for key in shown})
     figure.vertices, figure.links = graph.vertices, graph.links
     figure.legend |= graph.legend
+    if not graph.vertices and not moving:
+        said = text("No graph exists at this point.", shot.theme.muted)
+        figure.vertices.append(Vertex("", "", Card((band(said, padding=12),))))
     return figure

@@ -214,7 +214,8 @@ def _seatings(figures: Sequence[Figure]) -> list[dict[Hashable, Hashable]]:
         taken = set(seats.values())
         for vertex in figure.vertices:
             if vertex.key not in seats:
-                free = (seat for n in count() if (seat := (vertex.family, n)) not in taken)
+                family = seats.get(vertex.family, vertex.family)
+                free = (seat for n in count() if (seat := (family, n)) not in taken)
                 seats[vertex.key] = next(free)
                 taken.add(seats[vertex.key])
         seatings.append(seats)

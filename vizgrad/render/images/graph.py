@@ -22,7 +22,7 @@ _MOST_SAVES = 5  # rows in one box
 _MOST_USES = 6  # a box with more consumers is drawn again beside each, in a crowded graph
 _CROWDED = 60  # boxes
 _WIDEST = 44  # characters of a name or an expression
-_ACTIVITIES = {"running": "▶ running", "failed": "✖ failed", "done": "✓"}
+_ACTIVITIES = {"running": "▶", "failed": "✖ failed", "done": "✓"}
 
 
 class GraphPart:
@@ -35,15 +35,14 @@ class GraphPart:
         self.vertices = [self.vertex(box) for box in self.boxes.values()]
         self.links = [*self.edges(), *self.view_links()]
         self.add_writes()
-        if not self.vertices:
-            said = band(
-                text("No graph: no tensor here requires grad.", self.theme.muted), padding=12
-            )
-            self.vertices.append(Vertex("empty", "empty", Card((said,))))
 
     def as_drawn(self, box: Box) -> Box:
         """At a finding's own step, a node that has not finished is about to raise."""
-        backward = self.state.backward
+        backward, scene = self.state.backward, self.shot.scene
+        if box.kind == "group" and backward and scene.key_of(backward.running) == box.id:
+            box = replace(box, activity="running")
+        elif box.kind == "group" and scene.groups[box.id].members[-1].made == self.state.now:
+            box = replace(box, activity="new")
         fails = self.shot.finding is not None and backward is not None and not backward.finished
         return replace(box, activity="failed") if fails and box.activity == "running" else box
 
@@ -74,9 +73,8 @@ class GraphPart:
 
     def has_run(self, box: Box) -> bool:
         backward = self.state.backward
-        return box.activity == "done" or (
-            box.activity == "running" and backward is not None and backward.finished
-        )
+        is_over = backward is not None and backward.finished and box.kind != "group"
+        return box.activity == "done" or (box.activity == "running" and is_over)
 
     def view_links(self) -> Iterator[Link]:
         for box in self.boxes.values():
@@ -96,11 +94,13 @@ class GraphPart:
         theme = self.theme
         self.legend.add(box.kind)
         rows = [self.heading(box)]
-        if details := self.details(box):
+        if box.kind != "group" and (details := self.details(box)):
             rows.append(details)
         notes = [note.replace("torch::autograd::", "") for note in box.notes if note != "has .grad"]
+        if box.kind == "group":
+            notes.append(f"gives {box.name} {box.shape}".replace("  ", " ") * bool(box.shape))
         if notes:
-            rows.append(band(text(clip(" · ".join(notes), 64), theme.muted, 11)))
+            rows.append(band(text(clip(" · ".join(filter(None, notes)), 64), theme.muted, 11)))
         if gradient := self.gradient(box):
             rows.append(band(code(gradient, theme.active.ink, 11)))
         saves = sorted(box.saves, key=lambda save: not save.flag)
@@ -183,10 +183,10 @@ class GraphPart:
 
     def add_writes(self) -> None:
         """A line that spoils a save in every turn of a loop is shown for one turn."""
-        by_line: dict[int, list[SavedState]] = {}
+        by_line: dict[Hashable, list[SavedState]] = {}
         for saved in (saved for saved in self.shot.spoiled if saved.touches):
             at = saved.touches[0].at
-            alike = by_line.setdefault(at.step.place, [])
+            alike = by_line.setdefault(at.step.place or ("unknown", saved.info.counter), [])
             if not alike or alike[0].touches[0].at.index == at.index:
                 alike.append(saved)
         for saves in list(by_line.values())[:_MOST_WRITES]:
@@ -222,7 +222,7 @@ class GraphPart:
     def add_write(
         self, at: Moment, effects: Sequence[str], targets: Sequence[tuple[int, str]]
     ) -> None:
-        theme, key = self.theme, ("write", at.index)
+        theme, key = self.theme, ("write", at.index, targets[0][0])
         flag = targets[0][1]
         tone = theme.flag(flag)
         title = text("✎ the write", theme.paper, 13, bold=True)
@@ -231,7 +231,7 @@ class GraphPart:
             lines = source_lines(self.state.sources.get(at.site.file, ""))
             statement = "".join(lines[at.site.line - 1 : at.site.line]).strip() or at.site.text
             parts = wrap(
-                statement, 34, max_lines=3, placeholder=" …", subsequent_indent="\u00a0" * 2
+                statement, 44, max_lines=3, placeholder=" …", subsequent_indent="\u00a0" * 2
             )
             rows += [band(code(part, theme.ink, bold=True), padding=2) for part in parts]
         else:
@@ -242,5 +242,5 @@ class GraphPart:
             effects = [f"inside {at.step.module} ({at.step.module_type})", *effects]
         rows += [band(text(clip(line, 60), theme.ink, 11), padding=2) for line in effects]
         card = Card(tuple(rows), tone.ink, tone.tint, 2)
-        self.vertices.append(Vertex(key, ("write", at.step.place), card))
+        self.vertices.append(Vertex(key, self.key(targets[0][0]), card))
         self.links += [Link(self.key(box), key, flag) for box, flag in targets]

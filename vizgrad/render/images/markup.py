@@ -24,12 +24,15 @@ def escape(content: str) -> str:
 
 
 def clip(content: str, most: int) -> str:
-    return content if len(content) <= most else content[: most - 1] + "…"
+    """Cuts out the middle: the end of a module's path or of a chain of calls says the most."""
+    head = most // 3
+    return content if len(content) <= most else f"{content[:head]}…{content[head + 1 - most :]}"
 
 
 def text(content: str, color: str, size: int = 12, *, bold: bool = False, face: str = "") -> str:
     if not content:
         return ""
+    content = re.sub("^ +| +$", lambda match: _MARGIN * len(match[0]), content)  # SVG trims spaces
     if not face and size <= 12:  # Graphviz takes small type for narrower than a browser sets it
         content += _MARGIN * (len(content) // 12)
     inner = f"<b>{escape(content)}</b>" if bold else escape(content)
@@ -110,7 +113,9 @@ def stack(cards: Sequence[Card], gap: int = 12) -> str:
 @dataclass(frozen=True)
 class Vertex:
     key: Hashable  # what it is, from step to step
-    family: Hashable  # once it is gone, an animation gives its place to another of its family
+    # Once it is gone, an animation gives its place to another of its family. A vertex that
+    # belongs beside another has that one's key here.
+    family: Hashable
     card: Card
     is_active: bool = False  # this step is about it
 

@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 const run = JSON.parse(byId("run").textContent);
 const last = run.frames.length - 1;
 const problems = run.frames.flatMap((frame, index) => (frame.tone === "plain" ? [] : [index]));
-const SMALLEST_SCALE = 0.6; // a larger graph scrolls, unless it is zoomed out
+const SMALLEST_SCALE = 0.75; // a larger graph scrolls, unless it is zoomed out
 let current = 0, shownFile = null, timer = null, zoomed = false;
 
 function element(tag, className, ...children) {
@@ -35,22 +35,28 @@ function showFile(file) {
 function showSource(frame) {
   byId("source").hidden = (frame.file ?? shownFile) === null;
   if (frame.file !== null && frame.file !== shownFile) showFile(frame.file);
+  const room = byId("lines").clientWidth - 160; // beside a longer line, a mark is only its glyph
   [...byId("lines").children].forEach((line, index) => {
     const [mark, role] = frame.marks[index + 1] ?? ["", ""];
     const isCurrent = index + 1 === frame.line;
     line.className = ["line", role, line.onclick && "visited", isCurrent && "current"].filter(Boolean).join(" ");
-    line.lastChild.textContent = frame.notes[index + 1] ? "" : mark;
+    const used = 7.6 * run.files[frame.file ?? shownFile].lines[index].reduce((sum, [text]) => sum + text.length, 0);
+    line.lastChild.title = mark;
+    line.lastChild.textContent = frame.notes[index + 1] ? "" : used < room ? mark : mark.slice(0, 1);
     line.querySelector(".note").textContent = (frame.notes[index + 1] ?? []).map((note) => note.join(" ")).join("\n");
     if (isCurrent) line.scrollIntoView({ block: "nearest" });
   });
 }
 
 function showDrawings(frame) {
-  const before = new Set(document.querySelectorAll(".shown"));
-  before.forEach((sprite) => sprite.classList.remove("shown"));
+  document.querySelectorAll(".shown").forEach((sprite) => sprite.classList.remove("shown"));
   const now = ["aside", "stage"].flatMap((name) => frame[name].map((number) => byId(name + number)));
   now.forEach((sprite) => sprite.classList.add("shown"));
-  byId("stage" + frame.active.at(-1))?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  const active = byId("stage" + frame.active.at(-1));
+  if (!active) return;
+  const view = byId("stage-view"), box = active.getBoundingClientRect(), room = view.getBoundingClientRect();
+  if (box.top < room.top || box.bottom > room.bottom) view.scrollTop += box.top + box.height / 2 - room.top - room.height / 2;
+  if (box.left < room.left || box.right > room.right) view.scrollLeft += box.left + box.width / 2 - room.left - room.width / 2;
 }
 
 function fit() {
@@ -69,7 +75,7 @@ function show(index) {
   byId("caption").textContent = frame.caption;
   byId("said").className = frame.tone;
   byId("said").replaceChildren(...frame.said.map((part, n) => (n % 2 ? element("code", "", part) : part)));
-  byId("reasons").replaceChildren(...frame.reasons.flatMap(([title, text]) => [element("dt", "", title), element("dd", "", text)]));
+  byId("reasons").replaceChildren(...frame.reasons.flatMap(([title, text]) => [element("dt", "", title), element("dd", "", title ? text : element("code", "", text))]));
   byId("output").textContent = run.output.slice(0, frame.printed).join("");
   byId("printed").hidden = !frame.printed;
   byId("printed").scrollTop = byId("printed").scrollHeight;

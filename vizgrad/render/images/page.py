@@ -16,7 +16,7 @@ from vizgrad.render import words
 from vizgrad.render.cells.source import source_lines, source_marks
 from vizgrad.render.images.figure import figure_of
 from vizgrad.render.images.film import Reel, Studio, film_of
-from vizgrad.render.images.panels import current_line, reasons, story
+from vizgrad.render.images.panels import brief, current_line, reasons, story
 from vizgrad.render.images.shots import Camera, Shot, file_name
 from vizgrad.render.images.themes import THEMES, Theme
 from vizgrad.render.narration import narrate
@@ -69,7 +69,7 @@ def _frame(shot: Shot, names: list[str]) -> dict[str, Any]:
     said = narrate(shot.trace, state.now.index, state)
     file = state.now.file or state.header.script
     marks = {
-        line: [f"{mark.glyph} {mark.note}", mark.role]
+        line: [brief(mark), mark.role]
         for line, mark in source_marks(state, shot.scene.flags, file).items()
     }
     return {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from textwrap import wrap
 
@@ -26,6 +27,7 @@ from vizgrad.trace import Moment
 
 _MOST_LINES = 28  # of one file; a longer one is cut down to the lines around what matters
 _MOST_FILES = 3
+_MOST_CHANGES = 4  # lines of a fix
 _MARKS_WIDTH = 106  # points kept for the remarks that come and go in an animation
 _GLYPHS = {"saved": "◆", "write": "✎", "needed": "▲", "context": "↳"}
 _WIDEST = 76  # characters of source before it wraps
@@ -75,6 +77,10 @@ def story(shot: Shot) -> dict[str, dict[int, list[tuple[str, str]]]]:
     return notes
 
 
+def brief(mark: Mark) -> str:
+    return f"{mark.glyph} {mark.note if len(mark.note) < 14 else mark.note.split()[0]}"
+
+
 def current_line(moment: Moment, file: str) -> int:
     return next((site.line for site in reversed(moment.stack) if site.file == file), 0)
 
@@ -106,7 +112,7 @@ def _source(shot: Shot, file: str, notes: dict[int, list[tuple[str, str]]], marg
         fill = tone.tint if tone else theme.active.tint if number == current else ""
         ink = tone.ink if tone else theme.muted
         pointer = text("▶", theme.active.ink, 10) if number == current else ""
-        remark = f" {mark.glyph} {mark.note}" if mark and mark.note else ""
+        remark = f" {brief(mark)}" if mark and mark.note else ""
         for index, part in enumerate(_wrapped(lines[number - 1])):
             is_first = not index
             cells = [
@@ -150,20 +156,31 @@ def _plain(prose: str) -> str:
 
 
 def reasons(finding: Finding) -> list[tuple[str, str]]:
-    """Why it happened and what to do, as far as the finding says."""
-    parts = [("Why", why) for why in finding.explanation[:1]]
-    parts += [("Fix", fix.summary) for fix in finding.fixes[:1]]
-    return [(title, _plain(prose)) for title, prose in parts]
+    """Why it happened and what to do, as far as the finding says. A fix's lines have no title."""
+    parts = [("Why", _plain(why)) for why in finding.explanation[:1]]
+    for fix in finding.fixes[:1]:
+        changes = [line for line in fix.diff.split("\n") if re.match(r"[-+](?!-- |\+\+ )", line)]
+        parts.append(("Fix", _plain(fix.summary)))
+        is_move = len({line[1:].strip() for line in changes}) < len(changes)  # it needs context
+        if len(changes) <= _MOST_CHANGES and not is_move:
+            parts += [("", f"{line[0]} {line[1:].strip()}") for line in changes]
+    return parts
 
 
 def advice(shot: Shot) -> Iterator[Card]:
-    rows, ink = [], shot.theme.ink
-    for title, prose in reasons(shot.finding) if shot.finding else ():
-        first, *rest = balanced(f"{title}: {prose}", _WIDEST + 6)
-        lead = text(f"{title}:", ink, 13, bold=True) + text(first[len(title) + 1 :], ink, 13)
-        rows += [row(cell(lead, height=20)), *(row(cell(text(line, ink, 13))) for line in rest)]
+    rows, theme = [], shot.theme
+    for title, content in reasons(shot.finding) if shot.finding else ():
+        if not title:
+            ink = theme.leaf.ink if content.startswith("+") else theme.muted
+            rows += [row(cell(code(part, ink))) for part in _wrapped(f"  {content}")]
+            continue
+        first, *rest = balanced(f"{title}: {content}", _WIDEST + 6)
+        lead = text(f"{title}:", theme.ink, 13, bold=True)
+        lines = [lead + text(first[len(title) + 1 :], theme.ink, 13)]
+        lines += [text(line, theme.ink, 13) for line in rest]
+        rows += [row(cell(height=4)), *(row(cell(line)) for line in lines)]
     if rows:
-        yield Card(tuple(rows), padding=1)
+        yield Card(tuple(rows[1:]), padding=1)
 
 
 def unseen(theme: Theme, number: int, noun: str) -> Iterator[Card]:

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import groupby
 from pathlib import PurePath
 
 from vizgrad.diagnose import DiagnosedTrace, Finding
 from vizgrad.render import words
-from vizgrad.render.folding import Folding, Group, Level
+from vizgrad.render.folding import Folding
+from vizgrad.render.images import thinning
 from vizgrad.render.images.options import Options, RenderError
 from vizgrad.render.images.themes import THEMES, Theme
 from vizgrad.render.scene import Scene, describe_save, focus_on_finding, focus_on_tensor, upstream
 from vizgrad.trace import State, Trace
 from vizgrad.trace import events as ev
-from vizgrad.trace.records import NodeState, SavedState
-
-MOST_UNFOLDED = 40  # nodes; a larger graph is folded by loop and module
-MOST_RANKS = 14  # and so is one with a longer path, which would not fit a slide
-_MOST_KEPT = 3  # nodes with their iteration or module: one story's, and not its repeats
-MOST_BOXES = 120  # past this, whatever lies between the interesting nodes is folded too
-_AT_ENDS, _AROUND = 8, 2  # boxes that stay in sight then: at each end, and around a kept node
+from vizgrad.trace.records import SavedState
 
 
 @dataclass(frozen=True)
@@ -35,7 +28,7 @@ class Shot:
     scene: Scene
     options: Options
     finding: Finding | None = None  # the one that the picture is about
-    spent: int = 0  # how many nodes are left out because backward is done with them
+    left_out: str = ""  # besides what the scene folds or has out of focus
     title: str = ""  # for a graph that was not recorded, and so has no step to tell of
 
     @property
@@ -60,9 +53,8 @@ class Shot:
 
     @property
     def omitted(self) -> str:
-        spent = f"{words.count(self.spent, 'used-up node')} left out" * bool(self.spent)
-        parts = [self.scene.omitted, spent] if self.options.view == "graph" else []
-        return ", ".join(filter(None, parts))
+        parts = [self.scene.omitted, self.left_out and f"{self.left_out} left out"]
+        return ", ".join(filter(None, parts)) * (self.options.view == "graph")
 
     def versions(self, saved: SavedState) -> str:
         """What backward compares for a spoiled save."""
@@ -87,48 +79,6 @@ def file_name(file: str) -> str:
     return PurePath(file).name
 
 
-class TightFolding(Folding):
-    """Also folds what no loop or module accounts for, such as a graph that was not recorded."""
-
-    def fold(
-        self, nodes: Sequence[NodeState], keep: Collection[NodeState]
-    ) -> list[NodeState | Group]:
-        keep = list(keep)[:_MOST_KEPT]
-        items = super().fold(nodes, keep)
-        if len(items) <= MOST_BOXES:
-            return items
-        kept = {node.info.id for node in keep}
-        shown = {*range(_AT_ENDS), *range(len(items) - _AT_ENDS, len(items))}
-        for index, item in enumerate(items):
-            if isinstance(item, NodeState) and item.info.id in kept:
-                shown.update(range(index - _AROUND, index + _AROUND + 1))
-        folded: list[NodeState | Group] = []
-        for is_shown, pairs in groupby(enumerate(items), lambda pair: pair[0] in shown):
-            run = [item for _, item in pairs]
-            folded += run if is_shown or len(run) == 1 else [_merged(run)]
-        return folded
-
-
-def _merged(run: Sequence[NodeState | Group]) -> Group:
-    members = [n for item in run for n in (item.members if isinstance(item, Group) else [item])]
-    kinds = Counter(node.info.name.split("Backward")[0] for node in members if not node.info.leaf)
-    title = ", ".join(f"{count:,} × {name}" for name, count in kinds.most_common(3)) or "leaves"
-    return Group((Level(title + ", …" * (len(kinds) > 3)),), members)
-
-
-def folding_for(
-    state: State, focus: Collection[int] | None, options: Options, later_size: int = 0
-) -> Folding | None:
-    if options.fold != "auto":
-        return TightFolding() if options.fold == "always" else None
-    ranks: dict[int, int] = {}
-    for key, node in state.nodes.items():
-        if not focus or key in focus:
-            ranks[key] = 1 + max((ranks.get(edge, 0) for edge, _ in node.info.edges), default=0)
-    is_large = max(len(ranks), later_size) > MOST_UNFOLDED
-    return TightFolding() if is_large or max(ranks.values(), default=0) > MOST_RANKS else None
-
-
 def nodes_named(state: State, name: str) -> set[int]:
     """The history of the newest tensor of that name, which may itself be gone."""
     for key in reversed(state.tensors):
@@ -142,50 +92,6 @@ def unknown_name(name: str, names: Collection[str], where: str = "") -> RenderEr
     close = get_close_matches(name, set(names)) or list(dict.fromkeys(filter(None, names)))
     hint = f" Try {words.listing(close, 8).replace(' and ', ' or ')}." if close else ""
     return RenderError(f"there is no tensor named {name!r}{where}.{hint}")
-
-
-def _byproducts(state: State) -> set[int]:
-    """Dead ends that no gradient can reach, and that no line of the user's asked for.
-
-    To word its error, autograd rebuilds a saved view's grad_fn. And after a write to a view,
-    CopySlices keeps the view's old node alive, although it bypasses it.
-    """
-    nodes = state.nodes.values()
-    used = {edge for node in nodes for edge, _ in node.info.edges}
-    bypasses = {node.info.edges[0] for node in nodes if node.info.inner and node.info.edges}
-    found = set()
-    for node in nodes:
-        if node.info.id in used or node.saved or len(node.info.edges) != 1:
-            continue
-        tensor = state.tensors.get(node.tensor)
-        is_left = tensor is None or tensor.info.node != node.info.id
-        is_for_message = node.made.step.kind == "node" and node.made.step.grad != "on"
-        if is_for_message or (is_left and node.info.edges[0] in bypasses):
-            found.add(node.info.id)
-    return found
-
-
-def _spent(state: State, keep: Collection[int]) -> set[int]:
-    """The last turn's graph, which a variable such as `loss` holds while the next one grows."""
-    inner = [node for node in state.nodes.values() if not node.info.leaf]
-    newest = max((n.made.index for n in inner if n.made.step.kind == "op"), default=0)
-    old = {n.info.id for n in inner if n.released is not None and n.released.index < newest}
-    roots = state.backward.info.roots if state.backward else ()
-    return old and old - upstream(state, [*keep, *roots, *(state.nodes.keys() - old)])
-
-
-def _story_nodes(state: State, finding: Finding) -> list[int]:
-    """The node that a finding is about, and the last one that its write made."""
-    wrote = finding.write.index if finding.write else None
-    made = [key for key, node in state.nodes.items() if node.made.index == wrote]
-    return [finding.node_id, *made[-1:]]
-
-
-def _sample_turn(state: State) -> list[int]:
-    """A node in the innermost loop's last turn, which then stays open to show what it does."""
-    nodes = reversed(state.nodes.values())
-    deepest = max(nodes, key=lambda node: len(node.made.step.iterations), default=None)
-    return [] if deepest is None or state.backward else [deepest.info.id]
 
 
 def _graph_sizes(trace: Trace) -> Iterator[tuple[int, int]]:
@@ -222,8 +128,14 @@ class Camera:
         self._finding = self._numbered_finding() if self._focus.isdecimal() else None
         self._sizes = list(_graph_sizes(self.trace))
         self.step = self._chosen_step()  # from 0
+
+    @cached_property
+    def _film_folding(self) -> Folding | None:
+        """Modules that are folded in the still stay folded in every frame, so that all fit."""
         most_alive = max(self._sizes, default=(0, 0))[0]
-        self._folding = folding_for(self.trace.state_at(self.step), None, self.options, most_alive)
+        groups = self.shot(self.step).scene.groups.values()
+        modules = {group.path[-1].name for group in groups if group.iterations is None}
+        return thinning.folding_for(most_alive, 0, self.options, modules)
 
     def _numbered_finding(self) -> Finding:
         if not 1 <= int(self._focus) <= len(self.findings):
@@ -283,14 +195,19 @@ class Camera:
         if self._focus:
             about = self._finding
             focus = focus_on_finding(state, about) if about else nodes_named(state, self._focus)
-        keep = _story_nodes(state, finding) if finding else [] if moving else _sample_turn(state)
+        keep = [] if moving else thinning.sample_turn(state)
+        if told := finding or (moving and next(iter(self.findings), None)):
+            keep = thinning.story_nodes(state, told)
+        idle = set() if focus else thinning.idle_leaves(state)
         focus = focus or {*state.nodes, *state.tensors}
-        outside, spent = len(state.nodes.keys() - focus), _spent(state, keep) & focus
-        focus -= spent | _byproducts(state)
-        folding = self._folding if moving else folding_for(state, focus, self.options)
+        outside, spent = len(state.nodes.keys() - focus), thinning.spent(state, keep) & focus
+        focus = (focus - spent - idle - thinning.byproducts(state)) or {0}  # empty would mean all
+        counts = {"used-up node": len(spent), "idle parameter": len(idle)}
+        left_out = [words.count(number, noun) for noun, number in counts.items() if number]
+        folding = self._film_folding if moving else thinning.folding_of(state, focus, self.options)
         scene = Scene(state, self.findings, folding=folding, focus=focus, keep=keep)
         scene.hidden = outside
-        return Shot(self.trace, scene, self.options, finding, len(spent))
+        return Shot(self.trace, scene, self.options, finding, words.listing(left_out))
 
     def _finding_at(self, state: State) -> Finding | None:
         """The one that this step brings to light, or that ended the run here."""

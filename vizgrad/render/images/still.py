@@ -30,7 +30,7 @@ def blank(theme: Theme, kind: Any = graphviz.Digraph) -> Any:
 
 
 def spacing(options: Options, vertices: int) -> dict[str, str]:
-    settings = {"rankdir": _RANKDIRS[options.direction], "nodesep": "0.45", "ranksep": "0.36"}
+    settings = {"rankdir": _RANKDIRS[options.direction], "nodesep": "0.25", "ranksep": "0.36"}
     if vertices > _HUGE:
         settings |= {"splines": "line", "nslimit": "1", "mclimit": "0.1"}
     return settings
@@ -58,7 +58,7 @@ def pulls(graph: Any, links: Sequence[Link], names: Mapping[Hashable, str]) -> l
         else:
             placed.add(link.head)
             graph.body.append(f"\t{{rank=same; {names[link.tail]}; {names[link.head]}}}\n")
-            settings.append({})
+            settings.append({"minlen": "2"})
     return settings
 
 
@@ -81,7 +81,7 @@ def digraph_of(figure: Figure, options: Options, kind: Any = graphviz.Digraph) -
         label = _side_by_side(side) if is_wide else stack(list(chain(*side)))
         unseen = {"label": "", "peripheries": "0", "margin": "0"}
         with graph.subgraph(name="cluster_side", graph_attr=unseen) as cluster:
-            cluster.node("side", f"<{label}>")
+            cluster.node("side", f"<{table([row(cell(width=8), cell(label))])}>")  # as the heading
     for number, column in enumerate(_columns(figure.memory)):
         graph.node(f"memory{number}", f"<{stack(column)}>")
     names = {vertex.key: f"n{number}" for number, vertex in enumerate(figure.vertices)}

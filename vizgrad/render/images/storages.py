@@ -105,7 +105,7 @@ class _StorageCard:
         self.holders: list[ev.TensorSeen | ev.Saved] = [tensor.info for tensor in self.tensors]
         self.holders += [saved.info for saved in self.saves]
         first = self.holders[0] if self.holders else None
-        self.grid = Grid.fitting(storage.size, first, *((10, 12) if detailed else (4, 12)))
+        self.grid = Grid.fitting(storage.size, first, *((10, 12) if detailed else (6, 12)))
         if detailed and not self.grid.is_exact:
             self.grid = Grid.fitting(storage.size, first, 8, 16)
         self.has_text = detailed and self.grid.is_exact
@@ -191,7 +191,7 @@ class _StorageCard:
         ]
         lines = [row(*cells[n : n + grid.columns]) for n in range(0, count, grid.columns)]
         size = {"width": grid.columns * width, "height": len(lines) * height, "fixedsize": "true"}
-        return table(lines, cellborder=1, color=theme.rule, align="left", **size) if lines else ""
+        return table(lines, cellborder=1, color=theme.grid, align="left", **size) if lines else ""
 
     def numbers(self, key: int) -> list[str] | None:
         array = self.shot.trace.array(key, self.storage.dtype) if self.has_text else None

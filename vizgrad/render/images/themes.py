@@ -18,6 +18,7 @@ class Theme:
     muted: str
     line: str
     rule: str
+    grid: str
     panel: str
     node: str
     view: str
@@ -41,6 +42,7 @@ THEMES = {
         muted="#596473",
         line="#7b8696",
         rule="#d3d9e1",
+        grid="#aab3c0",
         panel="#f6f8fa",
         node="#e9edf2",
         view="#6741c9",
@@ -62,6 +64,7 @@ THEMES = {
         muted="#a0abba",
         line="#788496",
         rule="#343d4a",
+        grid="#566173",
         panel="#191f29",
         node="#29323f",
         view="#bba4ff",
