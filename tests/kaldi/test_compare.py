@@ -3,6 +3,9 @@ import io
 import pytest
 
 from tests.support.traces import trace_of
+from vizgrad.capture.journal import Journal
+from vizgrad.capture.kaldi import describe
+from vizgrad.kaldi import Variable
 from vizgrad.render.compare import print_comparison
 from vizgrad.trace import events as ev
 
@@ -56,3 +59,13 @@ def test_a_checkers_complaint_is_a_finding(source, tmp_path):
 def test_a_write_flags_a_save_only_where_they_overlap(written, flags, tmp_path):
     trace = trace_of(f"{START}y = x + 0\nz = y[::2].sin()\ny[{written}] *= 1", tmp_path, "kaldi")
     assert sum(type(event) is ev.SavedTouched for event in trace.events) == flags
+
+
+def test_a_chain_can_be_described_without_a_recording():
+    x = Variable([1.0, 2.0], tracked=True)
+    y, events = x.exp(), []
+    journal = Journal(lambda batch, values: events.extend(batch))
+    describe(journal, [y, x])
+    journal.flush()
+    names = [event.name for event in events if type(event) is ev.NodeMade]
+    assert names == ["Leaf", "DeallocateOp", "ExpBackward0"]
