@@ -16,16 +16,19 @@ from weakref import ref
 
 import torch
 
+from vizgrad.capture.identity import Known
 from vizgrad.capture.journal import Journal, Located
 from vizgrad.capture.pytorch import private
 from vizgrad.capture.pytorch.graph import Graph, node_behind
+from vizgrad.capture.pytorch.memory import geometry
 from vizgrad.capture.pytorch.private import Node, sequence_number
 from vizgrad.capture.pytorch.teller import Teller, Tensors, grad_mode
-from vizgrad.capture.pytorch.tensors import geometry
 from vizgrad.trace import events as ev
 
 TOLD_AT_ONCE = 500  # a short script is told in full, with every name
 MAX_NOTES = 8192
+_MIN_ROOM = 128
+_OWN_FRAMES = 3  # at the least, between `note` and the program
 _ACCUMULATE_GRAD = 2**64 - 1  # its sequence number
 
 
@@ -45,10 +48,15 @@ class Backlog:
         self._thread = threading.get_ident()  # sequence numbers are counted by thread
         self._warm_up = TOLD_AT_ONCE if journal.snapshots is None else sys.maxsize
         self.suspended = 0  # by what must be told in full, such as a checkpoint
+        # What `.grad` gave where a graph could save it. Backward writes to those.
+        self._gradients: dict[int, ref[torch.Tensor]] = {}
         self._notes: list[Note] = []
-        self._searched = 0  # notes
+        self._room = _MIN_ROOM
+        self._ends: list[ref[torch.Tensor]] = []  # results with a graph; all nodes lie behind them
+        self._searched = 0  # of the ends
         self._first_unsearched = self._first_untold = private.next_sequence_number()
-        self._saves: dict[int, list[ref[torch.Tensor]]] = {}  # untold ones, by storage address
+        self._saves: set[int] = set()  # addresses of the storages that untold nodes have saved
+        self._views: list[ref[torch.Tensor]] = []  # made since the last search
         self._view_versions: dict[int, int] = {}  # as each untold view was made, by its id
 
     def is_open(self) -> bool:
@@ -65,56 +73,100 @@ class Backlog:
     def note(
         self, op: str, inputs: Tensors, outputs: Tensors, first: int, wrote: int | None = None
     ) -> None:
-        if len(self._notes) >= MAX_NOTES:
-            self._catch_up_to(first)
-        located = self._journal.locate(sys._getframe())
+        located = self._journal.locate(sys._getframe(_OWN_FRAMES))
         nodes = range(first, private.next_sequence_number())
-        refs = list(map(ref, inputs)), list(map(ref, outputs))
-        self._notes.append(Note(located, grad_mode(), op, *refs, nodes, wrote))
+        results = [*map(ref, outputs)]
+        if nodes:
+            self._ends += results
+        if (nodes or wrote is None) and outputs and private.base_of(outputs[0]) is not None:
+            self._views += results
+        # Building it this way skips a Python call, which is felt here.
+        fields = located, grad_mode(), op, [*map(ref, inputs)], results, nodes, wrote
+        self._notes.append(tuple.__new__(Note, fields))
+        if len(self._notes) > self._room:
+            self._prune()
+
+    def _prune(self) -> None:
+        """Drops what would not be told. It is done early, as old notes slow Python's collector."""
+        self._note_views()
+        searched = [end for end in self._ends[: self._searched] if end() is not None]
+        self._ends = searched + [end for end in self._ends[self._searched :] if end() is not None]
+        self._searched = len(searched)
+        live = newer(map(self._newest_node, _alive(self._ends)), self._first_untold).keys()
+        kept: list[Note] = []
+        after_live = None
+        for note in self._notes:
+            is_live = (note.nodes and not live.isdisjoint(note.nodes)) or _has_results(note)
+            if is_live or note.located[0] is after_live:  # it says what a call did not return
+                kept.append(note)
+            after_live = note.located[0] if is_live else None
+        views = {id(each) for note in kept for each in _alive(note.outputs)}
+        self._view_versions = {key: n for key, n in self._view_versions.items() if key in views}
+        self._notes, self._room = kept, 2 * len(kept) + _MIN_ROOM
+        if len(kept) > MAX_NOTES:
+            self.catch_up()
+        self._journal.bury()
 
     def is_saved(self, tensors: Tensors) -> bool:
         """Whether any live node, told or not, holds a save on one of these storages."""
         self._search(tensors)
-        told = self._journal.saves.by_storage
-        for tensor in tensors:
-            if told and self._graph.tensors.storage(tensor)[0].id in told:
+        if not self._saves.isdisjoint(map(private.storage_address, tensors)):
+            self._saves.clear()  # backward may have freed it since
+            self._ends = [end for end in self._ends if end() is not None]
+            self._index([*_alive(self._ends), *tensors], self._first_untold)
+            if not self._saves.isdisjoint(map(private.storage_address, tensors)):
                 return True
-            address = private.storage_address(tensor)
-            if (saves := self._saves.get(address)) is not None:
-                if any(save() is not None for save in saves):
-                    return True
-                del self._saves[address]
+        if told := self._journal.saves.by_storage:
+            self._journal.bury()
+            return any(self._graph.tensors.storage(each)[0].id in told for each in tensors)
+        return False
+
+    def gave_gradient(self, grad: torch.Tensor | None) -> torch.Tensor | None:
+        if grad is not None and self._journal.snapshots is None and torch.is_grad_enabled():
+            self._gradients[id(grad)] = Known(grad)
+        return grad
+
+    def is_a_gradient_saved(self) -> bool:
+        gradients = list(_alive(list(self._gradients.values())))
+        if gradients and self.is_saved(gradients):
+            return True
+        self._gradients.clear()
         return False
 
     def _search(self, targets: Tensors) -> None:
         """Finds the saves of the nodes made since the last search. One precedes every write."""
-        roots = []
-        for note in self._notes[self._searched :]:
-            for tensor in _alive(note.outputs):
-                if private.base_of(tensor) is not None and (note.nodes or note.wrote is None):
-                    self._view_versions[id(tensor)] = private.version(tensor)
-                if note.nodes:
-                    roots.append(node_behind(tensor))
-        self._searched = len(self._notes)
+        if self._views:
+            self._note_views()
         first, self._first_unsearched = self._first_unsearched, private.next_sequence_number()
-        if first == self._first_unsearched:
-            return
-        roots += [_base(tensor).grad_fn for tensor in targets]  # TorchScript's go unnoted
-        for node in newer(roots, first).values():
+        if first < self._first_unsearched:
+            # What TorchScript computes goes unnoted, so the targets are searched too.
+            self._index([*_alive(self._ends[self._searched :]), *targets], first)
+
+    def _note_views(self) -> None:
+        for view in _alive(self._views):
+            self._view_versions[id(view)] = private.version(view)
+        self._views.clear()
+
+    def _index(self, ends: Tensors, first: int) -> None:
+        self._searched = len(self._ends)
+        if len(self._saves) > MAX_NOTES and first > self._first_untold:  # most are long freed
+            self._saves.clear()
+            ends, first = [*_alive(self._ends), *ends], self._first_untold
+        for node in newer(map(self._newest_node, ends), first).values():
             for _, tensor, _ in private.saved_tensors(node):
-                self._saves.setdefault(private.storage_address(tensor), []).append(ref(tensor))
+                self._saves.add(private.storage_address(tensor))
+
+    def _newest_node(self, tensor: torch.Tensor) -> Node | None:
+        base = private.base_of(tensor)
+        return node_behind(tensor if base is None or self._is_current(tensor) else base)
 
     def catch_up(self, *, after_failure: bool = False) -> None:
         """After a failure, a save may have been spoiled by something that we cannot see."""
-        self._catch_up_to(private.next_sequence_number(), after_failure)
-
-    def _catch_up_to(self, end: int, after_failure: bool = False) -> None:
+        end = private.next_sequence_number()
         if self._notes:
             self._search(())
             notes, self._notes = self._notes, []
-            outputs = (tensor for note in notes if note.nodes for tensor in _alive(note.outputs))
-            roots = [(each if self._is_current(each) else _base(each)) for each in outputs]
-            nodes = newer(map(node_behind, roots), self._first_untold)
+            nodes = newer(map(self._newest_node, _alive(self._ends)), self._first_untold)
             self._graph.tensors.is_retelling = True
             for note in notes:
                 self._graph.first_new = end if after_failure else note.nodes.start
@@ -122,6 +174,8 @@ class Backlog:
             self._graph.tensors.is_retelling = False
             self._saves.clear()
             self._view_versions.clear()
+            self._room = _MIN_ROOM
+            self._ends.clear()
         self._searched = 0
         if threading.get_ident() == self._thread:
             self._first_unsearched = self._first_untold = end
@@ -132,9 +186,8 @@ class Backlog:
     def _tell(self, note: Note, nodes: list[Node]) -> None:
         journal, graph, teller = self._journal, self._graph, self._teller
         outputs = list(_alive(note.outputs))
-        # Of the writes to one tensor, only the last is told.
-        wrote = bool(outputs) and note.wrote == private.version(outputs[0])
-        if not nodes and not (outputs if note.wrote is None else wrote):
+        wrote = note.wrote is not None and _has_results(note)
+        if not nodes and not _has_results(note):
             if note.located[0] is journal.location:
                 journal.names.results = ()  # they were not what that call returned
             return
@@ -161,6 +214,14 @@ class Backlog:
         graph.saves(outputs)
         is_whole = len(outputs) == len(note.outputs) and note.wrote is None
         journal.names.results = [graph.known(each) for each in outputs] if is_whole else ()
+
+
+def _has_results(note: Note) -> bool:
+    """Of the writes to one tensor, only the last counts."""
+    for output in note.outputs:
+        if (tensor := output()) is not None:
+            return note.wrote is None or note.wrote == private.version(tensor)
+    return False
 
 
 def _alive(tensors: Iterable[ref[torch.Tensor]]) -> Iterator[torch.Tensor]:

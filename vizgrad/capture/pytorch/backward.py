@@ -108,7 +108,7 @@ class Backwards:
         # The graph of a `.grad` is made by no call that could be noted.
         may_go_untold = self._backlog.is_open() and not (create_graph and accumulates)
         self.passes.append(this)
-        if not may_go_untold:
+        if not may_go_untold or self._backlog.is_a_gradient_saved():
             self.tell()
         return this
 

@@ -14,13 +14,12 @@ from vizgrad.capture.usercode import is_user_code
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
-# A "query" is passed straight on. To "ask" is the same, but may warn.
-Role = Literal["query", "ask", "compute", "change", "share"]
+Role = Literal["query", "grad", "compute", "change", "share"]
 
 _QUERIES = {
     *("size", "dim", "ndimension", "numel", "stride", "storage_offset", "element_size"),
     *("is_contiguous", "is_floating_point", "is_complex", "data_ptr", "untyped_storage"),
-    *("_set_grad_enabled", "_is_view", "__hash__", "__len__"),
+    *("_set_grad_enabled", "item", "_is_view", "__hash__", "__len__"),
 }
 _ALIASES = {"data", "T", "H", "mT", "mH", "real", "imag"}
 # They change a tensor, but not its values.
@@ -62,10 +61,9 @@ class Kind:
     borrows: bool = False  # its result may lie in the memory of something that is no tensor
 
 
-_FIRST = ((0, "tensor"),)  # `nn.init` passes it by that keyword
+_FIRST = ((0, ""),)  # under whatever keyword
 _MEAN_AND_VARIANCE = ((3, "running_mean"), (4, "running_var"))
 _FUNCTIONAL_STATISTICS = ((1, "running_mean"), (2, "running_var"))
-_NEVER = 99  # as a position: the argument comes by keyword
 _functional = torch.nn.functional
 _HIDDEN_WRITES: dict[Callable[..., Any], Writes] = {
     _functional.batch_norm: Writes("batch_norm", _FUNCTIONAL_STATISTICS, (5, "training")),
@@ -88,6 +86,8 @@ def classify(function: Any) -> Kind:
     if name in ("__get__", "__set__", "__delete__"):
         return _attribute(name, getattr(function.__self__, "__name__", ""))
     name = name.partition(".")[0]  # "add_.Tensor"
+    if name.startswith("_record_function"):  # the profiler's marks
+        return Kind(name, "query")
     op = _RENAMED.get(name) or (name.strip("_") if name.endswith("__") else name)
     if name in _QUERIES:
         return Kind(op, "query")
@@ -96,16 +96,17 @@ def classify(function: Any) -> Kind:
     if name in _SHARES:
         return Kind(op, "share")
     writes = _HIDDEN_WRITES.get(function)
+    is_collective = name in _COLLECTIVES and "distributed" in getattr(function, "__module__", "")
     if declared := private.written_arguments(function):
         writes = Writes(op, tuple(declared))
-    elif op.endswith("_") or op == "setitem" or (name in _COLLECTIVES and "distributed" in (function.__module__ or "")):
+    elif op.endswith("_") or op == "setitem" or is_collective:
         writes = Writes(op, _FIRST)
     return Kind(op, writes=writes, borrows=name in _BORROWS)
 
 
 def _attribute(access: str, name: str) -> Kind:
     if access == "__get__":
-        return Kind(name, "compute" if name in _ALIASES else "ask" if name == "grad" else "query")
+        return Kind(name, "compute" if name in _ALIASES else "grad" if name == "grad" else "query")
     if name in ("data", "real", "imag"):
         return Kind(f"set_{name}", writes=Writes(f"set_{name}", _FIRST))
     changes = {"grad": "set_grad", "requires_grad": "requires_grad_"}
@@ -115,10 +116,6 @@ def _attribute(access: str, name: str) -> Kind:
 def written(kind: Kind, args: Args, kwargs: Kwargs) -> tuple[str, list[torch.Tensor]]:
     """The name of a call's write, and the tensors that it goes to."""
 
-    def given(parameter: Parameter) -> Any:
-        position, keyword = parameter
-        return args[position] if position < len(args) else kwargs.get(keyword)
-
     if kwargs.get("out") is not None:
         return kind.op, tensors_in([kwargs["out"]])
     if kwargs.get("inplace"):
@@ -126,11 +123,18 @@ def written(kind: Kind, args: Args, kwargs: Kwargs) -> tuple[str, list[torch.Ten
     writes = kind.writes
     if writes is None:
         return "", []
-    if writes.when is not None and (given(writes.when) is None or given(writes.when) is False):
-        return "", []
-    if writes.targets is _FIRST and not args:  # such as `torch.relu_(input=x)`
-        return writes.op, tensors_in(kwargs.values())[:1]
-    return writes.op, tensors_in(map(given, writes.targets))
+    if writes.targets is _FIRST:
+        return writes.op, tensors_in(args[:1]) if args else tensors_in(kwargs.values())[:1]
+    if writes.when is not None:
+        condition = _given(writes.when, args, kwargs)
+        if condition is None or condition is False:
+            return "", []
+    return writes.op, tensors_in(_given(each, args, kwargs) for each in writes.targets)
+
+
+def _given(parameter: Parameter, args: Args, kwargs: Kwargs) -> Any:
+    position, keyword = parameter
+    return args[position] if position < len(args) else kwargs.get(keyword)
 
 
 def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 from weakref import ref
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -19,11 +20,42 @@ from vizgrad.capture.pytorch.graph import Graph
 from vizgrad.capture.pytorch.guard import Guard
 from vizgrad.capture.pytorch.private import Node
 from vizgrad.capture.pytorch.teller import Teller, Tensors
+from vizgrad.capture.saves import checksum
 from vizgrad.trace import events as ev
+
+_SAMPLE = 4096  # elements of an output that are kept for comparison
 
 
 class Reentrant:
-    """Stands for one reentrant checkpoint. Its node will own it."""
+    """Stands for one reentrant checkpoint. Its node will own it.
+
+    Its first run needs no gradients and may use other kernels, so the two runs agree only roughly.
+    """
+
+    def __init__(self) -> None:
+        self.checksums: list[object] = []
+        self.samples: list[NDArray[Any]] = []
+        self.tolerance = 0.05 if torch.is_autocast_enabled("cpu") else 0.001
+
+    def remember(self, outputs: Tensors, gpu_values: bool) -> None:
+        for tensor in outputs:
+            if (values := memory.elements(tensor, gpu_values)) is not None:
+                self.checksums.append(checksum(values))
+                sample = values.flat[:: values.size // _SAMPLE | 1]
+                if tensor.dtype is torch.bfloat16:  # the upper half of a float32
+                    sample = (sample.astype(np.uint32) << 16).view(np.float32)
+                self.samples.append(sample.astype(np.complex128))
+                if tensor.element_size() < 4 or not tensor.is_cpu:
+                    self.tolerance = 0.05
+
+    def is_close_to(self, other: Reentrant) -> bool:
+        if [each.shape for each in self.samples] != [each.shape for each in other.samples]:
+            return False
+        for first, second in zip(self.samples, other.samples, strict=True):
+            margin = self.tolerance * np.abs(first[np.isfinite(first)]).max(initial=0)
+            if not np.allclose(first, second, rtol=0, atol=margin, equal_nan=True):
+                return False
+        return True
 
 
 class Checkpoints:
@@ -57,17 +89,27 @@ class Checkpoints:
 
     def attach(self, key: Reentrant, node: Node, outputs: Tensors) -> None:
         """Has a reentrant checkpoint's second run compared with its first."""
-        self._produced(key, outputs)
+        key.remember(outputs, self._journal.gpu_values)
         self._graph.node(node).checkpoint = key
         node.run_function = partial(self._run_again, node.run_function, key)
 
     def _run_again(self, function: Callable[..., Any], key: Reentrant, *inputs: Any) -> Any:
         result = function(*inputs)
-        self._guard.run(self._produced, key, tensors_in([result]))
+        self._guard.run(self._compare, key, tensors_in([result]))
         return result
 
-    def _produced(self, key: object, tensors: Tensors) -> None:
-        self._regions.produced(key, map(self._comparable, tensors))
+    def _compare(self, first: Reentrant, outputs: Tensors) -> None:
+        journal, second = self._journal, Reentrant()
+        second.remember(outputs, journal.gpu_values)
+        if second.checksums != first.checksums:
+            node = journal.ids.of(first).id
+            read_changed = any(slot.change()[0] for slot in journal.saves.by_node.get(node, ()))
+            if read_changed or not first.is_close_to(second):
+                journal.emit(ev.Recomputed(node, differs=True))
+
+    def _packed(self, frame: Any, tensor: torch.Tensor) -> None:
+        storage = self._graph.tensors.storage(tensor)[0].id
+        self._regions.produced(frame, [self._comparable(tensor)], [storage])
 
     def _comparable(self, tensor: torch.Tensor) -> NDArray[Any] | None:
         """Workspaces and seeds may hold garbage."""
@@ -75,13 +117,7 @@ class Checkpoints:
             not tensor.dim() and tensor.dtype is torch.int64
         ):
             return None
-        if tensor.dim() == 1 and not tensor.requires_grad and self._is_statistic(tensor):
-            return None
         return memory.elements(tensor, self._journal.gpu_values)
-
-    def _is_statistic(self, tensor: torch.Tensor) -> bool:
-        """Running statistics are saved, but move on with every run."""
-        return self._graph.tensors.storage(tensor)[0].is_statistic
 
     def first_run_hooks(self, hooks: type) -> type:
         this, run = self, self._guard.run
@@ -122,7 +158,7 @@ class Checkpoints:
 
     def _spying(self, pack: Callable[[torch.Tensor], Any], frame: ref[Any]) -> Callable[..., Any]:
         def spy(tensor: torch.Tensor) -> Any:
-            self._guard.run(self._produced, frame(), [tensor])
+            self._guard.run(self._packed, frame(), tensor)
             return pack(tensor)
 
         return spy

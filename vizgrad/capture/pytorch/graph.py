@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from vizgrad.capture.identity import Known, next_serial
 from vizgrad.capture.journal import Journal
 from vizgrad.capture.pytorch import memory, private
+from vizgrad.capture.pytorch.memory import geometry
 from vizgrad.capture.pytorch.private import Node
-from vizgrad.capture.pytorch.tensors import OUT_OF_DATE, Tensors, geometry
+from vizgrad.capture.pytorch.tensors import OUT_OF_DATE, Tensors
 from vizgrad.capture.saves import Change, Fingerprint, Slot
 from vizgrad.trace import events as ev
 

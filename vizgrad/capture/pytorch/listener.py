@@ -55,18 +55,16 @@ class Listener:
         op, targets = written(kind, args, kwargs)
         if not targets:
             return None
-        if op.endswith("_norm"):
-            for tensor in targets:
-                self._graph.tensors.storage(tensor)[0].is_statistic = True
-        inputs = tensors_in((*args, *kwargs.values()))
-        if self.backlog.is_open() and self._is_harmless(op, targets, inputs, args):
+        if self.backlog.is_open() and self._is_harmless(op, targets, args, kwargs):
             return op, targets
         self.backwards.tell()
+        inputs = tensors_in((*args, *kwargs.values()))
         return self.teller.writing(op, targets, inputs, (function, args, kwargs))
 
-    def _is_harmless(self, op: str, targets: Tensors, inputs: Tensors, args: Args) -> bool:
+    def _is_harmless(self, op: str, targets: Tensors, args: Args, kwargs: Kwargs) -> bool:
         """Whether a write can spoil nothing, and hides no save in a `CopySlices`."""
-        if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
+        inputs = tensors_in((*args, *kwargs.values())) if torch.is_grad_enabled() else ()
+        if inputs and any(each.requires_grad for each in inputs):
             if op == "setitem":
                 if tensors_in(args[1:2]):
                     return False
@@ -82,7 +80,9 @@ class Listener:
         self, kind: Kind, args: Args, kwargs: Kwargs, pending: Pending, first: int, result: Any
     ) -> None:
         outputs = [result] if isinstance(result, torch.Tensor) else tensors_in([result])
-        if kind.role == "change":
+        if kind.role == "grad":
+            self.backlog.gave_gradient(result)
+        elif kind.role == "change":
             self._changed(kind.op, args[0])
         elif kind.role == "share":
             self._shared(kind.op, args[0], result)
@@ -107,22 +107,24 @@ class Listener:
         first: int,
     ) -> None:
         backlog = self.backlog
+        has_nodes = private.next_sequence_number() > first
         if write is not None:
             write_op, targets = write
             is_result = not outputs or outputs[0] is targets[0]
-            version = private.version(targets[0])
-            last = private.next_sequence_number()
-            backlog.note(write_op, inputs, targets, first if is_result else last, version)
+            if targets[0].requires_grad or private.base_of(targets[0]) is not None:
+                start = first if is_result else private.next_sequence_number()
+                backlog.note(write_op, inputs, targets, start, private.version(targets[0]))
             if not is_result:
                 backlog.note(op, inputs, outputs, first)
         elif backlog.is_open():
-            backlog.note(op, inputs, outputs, first)
-        elif not backlog.is_bystander() or private.next_sequence_number() > first:
+            if has_nodes or not (inputs and outputs and outputs[0] is inputs[0]):
+                backlog.note(op, inputs, outputs, first)
+        elif not backlog.is_bystander() or has_nodes:
             self.backwards.tell()
             self.teller.computed(op, inputs, outputs, first)
             return
         shared = self._graph.tensors.numpy_storages
-        if shared and private.next_sequence_number() > first:
+        if shared and has_nodes:
             on_numpy = [each for each in inputs if private.storage_address(each) in shared]
             if on_numpy and backlog.is_saved(on_numpy):  # it must be checksummed from now on
                 self.backwards.tell()
@@ -143,6 +145,16 @@ class Listener:
         else:
             self.backwards.tell()
             self.teller.shared(op, tensor)
+
+    def may_step_unwatched(self, parameters: Tensors, grads: Tensors) -> bool:
+        """An optimizer makes many small calls, and usually no graph is left for it to spoil."""
+        if not parameters or torch.is_grad_enabled() or not self.backlog.is_open():
+            return False
+        return not self.backlog.is_saved([*parameters, *grads])
+
+    def stepped(self, parameters: Tensors) -> None:
+        version = private.version(parameters[0])
+        self.backlog.note("step", (), parameters, private.next_sequence_number(), version)
 
     def applying(self, function: type, args: Args) -> Reentrant | None:
         if function is not private.CheckpointFunction or not torch.is_grad_enabled():

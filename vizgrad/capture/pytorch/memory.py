@@ -15,12 +15,23 @@ from numpy.typing import NDArray
 from vizgrad.capture.pytorch import private
 from vizgrad.capture.saves import extent
 
+Geometry = tuple[tuple[int, ...], tuple[int, ...], int]  # shape, strides and offset
+
 _IN_NUMPY = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128"
 _TYPE_STRINGS = {getattr(torch, name): np.dtype(name).str for name in _IN_NUMPY.split()}
 
 
 def dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
+
+
+def geometry(tensor: torch.Tensor) -> Geometry:
+    if tensor.is_nested:
+        return (), (), 0
+    shape = tuple(torch.Tensor.size(tensor))  # a lazy module's parameter refuses `.shape`
+    if tensor.layout is not torch.strided:
+        return shape, (0,) * len(shape), 0
+    return shape, tensor.stride(), tensor.storage_offset()
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
@@ -42,8 +53,7 @@ def elements(tensor: torch.Tensor, gpu_values: bool) -> NDArray[Any] | None:
         storage = storage_of(tensor)
         if storage is None:
             return None
-        shape, strides, offset = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
-        return _window(storage, tensor.dtype, shape, strides, offset, gpu_values)
+        return _window(storage, tensor.dtype, *geometry(tensor), gpu_values)
 
 
 def whole(

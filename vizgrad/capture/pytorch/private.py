@@ -44,12 +44,15 @@ pop_mode = _need("torch:_C._pop_torch_function_stack")
 modes = _need("torch.overrides:_get_current_function_mode_stack")
 is_transforming = _need("torch:_C._are_functorch_transforms_active")
 is_tracing = _need("torch:_C._is_tracing")
-storage_address = _need("torch:_C._storage_address")
+_storage_address = _need("torch:_C._storage_address")
 next_sequence_number = _need("torch:_C._autograd._get_sequence_nr")
 running_node = _need("torch:_C._current_autograd_node")
 declare_builtin = _need("torch.jit._builtins:_register_builtin")
 _top_hooks = _need("torch:_C._autograd._top_saved_tensors_default_hooks")
 _creation_meta = _need("torch:_C._autograd._get_creation_meta")
+_set_strategy = _need("torch:_C._dynamo.eval_frame.set_code_exec_strategy")
+_Strategy = _need("torch:_C._dynamo.eval_frame._FrameExecStrategy")
+_Action = _need("torch:_C._dynamo.eval_frame._FrameAction")
 _need("torch:_C._autograd.SavedTensor.data")
 _need("torch:_C._autograd.SavedTensor.unpack_hook")
 _need("torch:Tensor._version")
@@ -81,8 +84,22 @@ def version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def storage_address(tensor: torch.Tensor) -> int:
+    """A tensor that has no storage, as a sparse one has not, stands for its own."""
+    try:
+        return _storage_address(tensor)  # type: ignore[no-any-return]
+    except NotImplementedError:
+        return id(tensor)
+
+
 def restriction(view: torch.Tensor) -> str:
     return _RESTRICTIONS.get(_creation_meta(view).name, "")
+
+
+def hide_from_compiler(function: Any, *, with_callees: bool) -> None:
+    """Between its graphs, `torch.compile` tries to compile every function that is called."""
+    callees = _Action.SKIP if with_callees else _Action.DEFAULT
+    _set_strategy(function.__code__, _Strategy(_Action.SKIP, callees))
 
 
 def saves_are_packed() -> bool:

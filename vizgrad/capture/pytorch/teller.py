@@ -15,7 +15,7 @@ from vizgrad.capture.pytorch import memory, private
 from vizgrad.capture.pytorch.calls import REARRANGING, Args, Kwargs, entry_point
 from vizgrad.capture.pytorch.copy_slices import HiddenNodes, Lesson, hidden_saves
 from vizgrad.capture.pytorch.graph import Graph, RealSlot
-from vizgrad.capture.pytorch.tensors import Geometry, geometry
+from vizgrad.capture.pytorch.memory import Geometry, geometry
 from vizgrad.capture.saves import Extent, Fingerprint, extent
 from vizgrad.trace import events as ev
 
@@ -180,7 +180,7 @@ class Teller:
             if private.base_of(targets[0]) is not None or op == "setitem":
                 write.hidden = self._hidden_nodes.learn(*call)
             storages = {target.storage for target in write.targets}
-            for tensor in inputs[len(targets) :]:
+            for tensor in inputs[len(targets) :] if inputs[0] is targets[0] else ():
                 if self._tensors.storage(tensor)[0].id in storages:  # as in `y *= y`
                     values = memory.elements(tensor, self._journal.gpu_values)
                     before = None if values is None else Fingerprint(values)

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from vizgrad.capture.identity import Identities, Known, next_serial
 from vizgrad.capture.journal import Journal
 from vizgrad.capture.pytorch import memory, private
+from vizgrad.capture.pytorch.memory import geometry
 from vizgrad.trace import events as ev
 from vizgrad.trace.values import MAX_ELEMENTS
 
-Geometry = tuple[ev.Shape, ev.Shape, int]
 OUT_OF_DATE = -1  # as a view's node version: its node has not been looked at
 
 
@@ -32,15 +32,6 @@ class Storage:
     id: int
     counter: Counter | None = None  # that of its first tensor
     numpy: bool = False
-    is_statistic: bool = False  # a normalisation updates it
-
-
-def geometry(tensor: torch.Tensor) -> Geometry:
-    if tensor.is_nested:
-        return (), (), 0
-    if tensor.layout is not torch.strided:
-        return tuple(tensor.shape), (0,) * tensor.dim(), 0
-    return tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
 
 
 class Tensors:
@@ -77,7 +68,9 @@ class Tensors:
                 known.told = self.counter(base)
             else:
                 storage = self.storage(tensor)[0]
-                first = storage.counter = storage.counter or Counter(version)
+                first = storage.counter = storage.counter or Counter(
+                    0 if self.is_retelling else version
+                )
                 known.told = first if version >= first.version else Counter(version)
         return known.told  # type: ignore[no-any-return]
 

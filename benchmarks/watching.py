@@ -1,0 +1,112 @@
+"""What `vizgrad check` costs on real PyTorch, beside PyTorch's own anomaly mode.
+
+Each is given as a multiple of the CPU time of an unwatched run, on one thread. The three run in
+processes of their own, which take turns, and the median of the turns' ratios is reported.
+
+    python benchmarks/watching.py
+"""
+
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from statistics import median
+
+TURNS = 9
+
+
+def tiny_operations(torch):
+    x = torch.ones(3, requires_grad=True)
+
+    def step():
+        y = x
+        for _ in range(100):
+            y = (y * 1.01 + 0.1).tanh()
+        y.sum().backward()
+
+    return step
+
+
+def training(torch, model, batch, optimizer=None):
+    optimizer = (optimizer or torch.optim.SGD)(model.parameters(), lr=1e-3)
+
+    def step():
+        optimizer.zero_grad()
+        loss = model(batch).pow(2).mean()
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def mlp(torch, width):
+    nn = torch.nn
+    layers = [layer for _ in range(3) for layer in (nn.Linear(width, width), nn.ReLU())]
+    return training(torch, nn.Sequential(*layers), torch.randn(64, width))
+
+
+def convolutions(torch):
+    nn, layers = torch.nn, []
+    for _ in range(4):
+        layers += [nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(inplace=True)]
+    return training(torch, nn.Sequential(*layers), torch.randn(8, 16, 16, 16))
+
+
+def transformer(torch):
+    layer = torch.nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 2)
+    return training(torch, model, torch.randn(8, 32, 128), torch.optim.AdamW)
+
+
+# Each with the steps in a turn.
+WORKLOADS = {
+    "300 tiny operations": (tiny_operations, 30),
+    "MLP step, width 32": (lambda torch: mlp(torch, 32), 300),
+    "MLP step, width 512": (lambda torch: mlp(torch, 512), 40),
+    "Conv net step, in-place ReLU": (convolutions, 30),
+    "Two-layer transformer step, AdamW": (transformer, 15),
+}
+
+
+def serve(watcher):
+    """Runs a turn of each workload that stdin names, and answers with its CPU time."""
+    import torch
+
+    torch.set_num_threads(1)
+    torch.autograd.set_detect_anomaly(watcher == "anomaly")
+    steps = {}
+    for line in sys.stdin:
+        build, count = WORKLOADS[name := line.strip()]
+        if name not in steps:
+            steps = {name: build(torch)}
+            steps[name]()
+        start = time.process_time()
+        for _ in range(count):
+            steps[name]()
+        print((time.process_time() - start) / count, flush=True)
+
+
+def main():
+    commands = {
+        "eager": [sys.executable, __file__, "eager"],
+        "check": [sys.executable, "-m", "vizgrad", "check", __file__, "--", "check"],
+        "anomaly": [sys.executable, __file__, "anomaly"],
+    }
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        servers = [stack.enter_context(subprocess.Popen(c, **pipes)) for c in commands.values()]
+
+        def turn(server, name):
+            print(name, file=server.stdin, flush=True)
+            return float(server.stdout.readline())
+
+        print(f"{'workload':36}{'eager':>10}{'check':>8}{'anomaly':>9}")
+        for name in WORKLOADS:
+            turns = [[turn(server, name) for server in servers] for _ in range(TURNS)]
+            eager = median(times[0] for times in turns)
+            check, anomaly = (median(times[i] / times[0] for times in turns) for i in (1, 2))
+            print(f"{name:36}{eager * 1e3:7.2f} ms{check:7.2f}x{anomaly:8.2f}x", flush=True)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1]) if sys.argv[1:] else main()

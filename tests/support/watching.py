@@ -1,0 +1,38 @@
+"""Runs scripts on real PyTorch in the test's own process, which imports it only once."""
+
+import warnings
+from unittest import mock
+
+from vizgrad.diagnose import DiagnosedTrace
+from vizgrad.runner.execute import execute
+from vizgrad.runner.script import Script
+
+# As the app records; as `check` does a short script; and as it does a long run.
+STYLES = ("full", "check", "long")
+
+
+def telling(style):
+    from vizgrad.capture.pytorch import backlog
+
+    return mock.patch.object(backlog, "TOLD_AT_ONCE", 0 if style == "long" else 10**9)
+
+
+def watch(path, style="full"):
+    trace = DiagnosedTrace()
+    with telling(style), warnings.catch_warnings(action="ignore"):
+        script = Script(str(path), engine="pytorch")
+        execute(script, trace.extend, values=style == "full", capture_output=True)
+    return trace
+
+
+def verdicts(trace):
+    """Kind, node, writing line and saving line."""
+    return [
+        (each.kind, each.node, each.write and each.write.line, each.saved and each.saved.line)
+        for each in trace.findings
+    ]
+
+
+def marked(source, mark):
+    lines = enumerate(source.splitlines(), 1)
+    return next((number for number, line in lines if f"# {mark}" in line), None)

@@ -1,0 +1,216 @@
+"""Wrappers for the few things that bypass a function mode, or that one would disturb."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+
+from vizgrad.capture.identity import Known
+from vizgrad.capture.journal import Journal
+from vizgrad.capture.pytorch import private
+from vizgrad.capture.pytorch.guard import Guard
+from vizgrad.capture.pytorch.listener import Listener
+from vizgrad.capture.pytorch.mode import Function, Mode, is_unwatchable
+from vizgrad.capture.pytorch.relay import hide_frames
+
+_OPTIMIZERS = ("adam", "sgd", "rmsprop", "adagrad", "adadelta", "adamax", "nadam", "radam")
+
+
+def replacements(
+    journal: Journal, guard: Guard, listener: Listener, mode: Mode
+) -> Iterator[tuple[Any, str, Any]]:
+    def wrapped(place: tuple[Any, str], wrap: Callable[[Any], Any]) -> tuple[Any, str, Any]:
+        replacement = wrap(getattr(*place))
+        if isinstance(replacement, FunctionType):
+            private.hide_from_compiler(replacement, with_callees=False)
+        return *place, replacement
+
+    checkpoints = listener.checkpoints
+    yield wrapped((torch, "from_numpy"), mode.bypassing)
+    yield wrapped((torch.Tensor, "set_"), mode.bypassing)
+    yield wrapped(private.MAKE_SUBCLASS, lambda make: staticmethod(mode.bypassing(make)))
+    yield wrapped((torch.nn.Module, "__call__"), partial(_module_call, journal, guard))
+    yield wrapped(private.RUN_BACKWARD, partial(_run_backward, guard, listener, mode))
+    yield *private.FUNCTION_APPLY, _function_apply(guard, listener)
+    yield wrapped(private.FIRST_RUN_HOOKS, checkpoints.first_run_hooks)
+    yield wrapped(private.SECOND_RUN_HOOKS, checkpoints.second_run_hooks)
+    yield wrapped(private.CHECKPOINT_INPUTS, partial(_checkpoint_inputs, guard, listener))
+    yield wrapped((threading.Thread, "start"), partial(_thread_start, mode))
+    yield wrapped((torch.overrides, "has_torch_function"), partial(_without_our_mode, mode))
+    yield wrapped((torch.utils, "weakref"), partial(_without_our_references, guard, listener))
+    if listener.generators is None:
+        for name in _OPTIMIZERS:
+            module = sys.modules.get(f"torch.optim.{name}")
+            if hasattr(module, name):
+                yield wrapped((module, name), partial(_optimizer_step, guard, listener, mode))
+    else:
+        actions = {"manual_seed": "seeded", "get_rng_state": "saved", "set_rng_state": "restored"}
+        for name, action in actions.items():
+            look = partial(listener.generators.look, name, torch.default_generator, action)
+            yield wrapped((torch, name), partial(_then, partial(guard.run, look)))
+
+
+def _module_call(journal: Journal, guard: Guard, call: Function) -> Function:
+    names = journal.names
+
+    @wraps(call)
+    def __call__(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return call(module, *args, **kwargs)
+        guard.run(names.enter_module, module)
+        try:
+            return call(module, *args, **kwargs)
+        except BaseException as error:
+            hide_frames(error)
+            raise
+        finally:
+            names.leave_module()
+
+    return __call__
+
+
+def _run_backward(guard: Guard, listener: Listener, mode: Mode, run: Function) -> Function:
+    backwards = listener.backwards
+
+    @wraps(run)
+    def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or is_unwatchable() or not guard.is_active:
+            return run(roots, *args, **kwargs)
+        _, retain_graph, create_graph, targets, *_ = args
+        flags = bool(retain_graph), bool(create_graph), kwargs["accumulate_grad"]
+        this = guard.run(backwards.began, roots, targets, *flags)
+        try:
+            with mode.in_this_thread():  # for hooks, custom Functions and checkpoints
+                result = run(roots, *args, **kwargs)
+        except BaseException as error:
+            if this is not None:
+                guard.run(backwards.ended, this, error)
+            hide_frames(error)
+            raise
+        if this is not None:
+            guard.run(backwards.ended, this, None)
+        return result
+
+    return run_backward
+
+
+def _function_apply(guard: Guard, listener: Listener) -> Any:
+    """It goes below `Function.apply`, so that aliases made of that earlier lead here too."""
+    owner, name = private.FUNCTION_APPLY
+    earlier = vars(owner).get(name)
+
+    def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = earlier.__get__(None, function) if earlier else super(owner, function).apply
+        if is_compiling() or is_unwatchable():
+            return call(*args, **kwargs)
+        checkpoint = guard.run(listener.applying, function, args)
+        first = private.next_sequence_number()
+        try:
+            result = call(*args, **kwargs)
+        except BaseException as error:
+            if checkpoint is not None:
+                guard.run(listener.checkpoints.ended, checkpoint)
+            if isinstance(error, Exception):
+                guard.run(listener.failed, function.__name__, args, kwargs, error)
+            hide_frames(error)
+            raise
+        guard.run(listener.applied, function, args, checkpoint, first, result)
+        return result
+
+    private.hide_from_compiler(apply, with_callees=False)
+    return classmethod(apply)
+
+
+def _optimizer_step(guard: Guard, listener: Listener, mode: Mode, update: Function) -> Function:
+    @wraps(update)
+    def step(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return update(*args, **kwargs)
+        try:
+            if len(args) < 2 or not guard.run(listener.may_step_unwatched, args[0], args[1]):
+                return update(*args, **kwargs)
+            with mode.lifted():
+                update(*args, **kwargs)
+            return guard.run(listener.stepped, args[0])
+        except BaseException as error:
+            hide_frames(error)
+            raise
+
+    return step
+
+
+def _checkpoint_inputs(guard: Guard, listener: Listener, get_inputs: Function) -> Function:
+    def resume(frame: Any) -> Any:
+        guard.run(listener.checkpoints.resumed, frame)
+        return get_inputs(frame)
+
+    return resume
+
+
+def _thread_start(mode: Mode, start: Function) -> Function:
+    """A mode belongs to one thread, so each new thread is given ours."""
+
+    @wraps(start)
+    def start_watched(thread: threading.Thread) -> None:
+        run = thread.run
+
+        def run_watched() -> None:
+            vars(thread).pop("run", None)
+            try:
+                with mode.in_this_thread():
+                    run()
+            except BaseException as error:
+                hide_frames(error)
+                raise
+
+        vars(thread)["run"] = run_watched
+        start(thread)
+
+    return start_watched
+
+
+def _without_our_mode(mode: Mode, has_torch_function: Function) -> Function:
+    """Transformers leave their fast path, whose results differ, if any mode is on."""
+
+    def ask(tensors: Any) -> Any:
+        if is_compiling():
+            return has_torch_function(tensors)
+        with mode.lifted():
+            return has_torch_function(tensors)
+
+    private.declare_builtin(ask, "aten::has_torch_function")
+    return ask
+
+
+def _without_our_references(guard: Guard, listener: Listener, module: Any) -> Any:
+    """`swap_tensors` refuses a tensor that is weakly referenced. Ours do not mind the swap."""
+
+    def getweakrefs(tensor: torch.Tensor) -> list[Any]:
+        guard.run(listener.backwards.tell)  # which empties the backlog
+        return [each for each in module.getweakrefs(tensor) if not isinstance(each, Known)]
+
+    return SimpleNamespace(**vars(module) | {"getweakrefs": getweakrefs})
+
+
+def _then(afterwards: Callable[[], object], function: Function) -> Function:
+    @wraps(function)
+    def followed(*args: Any, **kwargs: Any) -> Any:
+        try:
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            hide_frames(error)
+            raise
+        if not is_compiling():
+            afterwards()
+        return result
+
+    if function.__name__ == "manual_seed":
+        private.declare_builtin(followed, "aten::manual_seed")
+    return followed
