@@ -19,6 +19,10 @@ def ties(input: Tensor, result: Tensor) -> Tensor:
     return (input == result) | (input.isnan() & result.isnan())
 
 
+def extreme_backward(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    return (grad / ties(input, result).sum()).where(ties(input, result), 0)
+
+
 def share_among_ties(grad: Tensor, tied: Tensor, dim: Sequence[int]) -> Tensor:
     return grad / tied.sum(dim, keepdim=True) * tied
 
@@ -48,9 +52,7 @@ MAX = Op(
     "max",
     "MaxBackward1",
     forward=lambda xp, input: input.max(),
-    input=lambda grad, input, result: (grad / ties(input, result).sum()).where(
-        ties(input, result), 0
-    ),
+    input=extreme_backward,
 )
 MIN = Op("min", "MinBackward1", forward=lambda xp, input: input.min(), input=MAX.formulas["input"])
 AMAX = Op(

@@ -62,6 +62,7 @@ MM = Op(
     "mm",
     "MmBackward0",
     forward=lambda xp, input, mat2: _product(xp, input, mat2),
+    saves=("input_shape", "input_strides", "mat2_shape", "mat2_strides"),
     input=lambda grad, mat2: grad @ mat2.t(),
     mat2=lambda grad, input: input.t() @ grad,
 )
@@ -76,6 +77,7 @@ ADDMM = Op(
     "addmm",
     "AddmmBackward0",
     forward=_addmm,
+    saves=("alpha", "beta", "mat1_shape", "mat1_strides", "mat2_shape", "mat2_strides"),
     input=lambda grad: grad,
     mat1=MM.formulas["input"],
     mat2=lambda grad, mat1: mat1.t() @ grad,

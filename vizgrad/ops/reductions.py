@@ -17,6 +17,7 @@ from vizgrad.ops.arguments import (
     widened,
 )
 from vizgrad.ops.declaration import Array, Op, Tensor
+from vizgrad.ops.pointwise import div
 from vizgrad.ops.rounding import total
 from vizgrad.ops.scans import accumulation_dtype, product_before
 
@@ -92,8 +93,8 @@ MEAN_OVER = Op(
     "mean",
     "MeanBackward1",
     forward=_mean,
-    input=lambda grad, dim, keepdim, input_shape: (
-        spread(grad, dim, keepdim, input_shape) / count(input_shape, dim)
+    input=lambda grad, dim, keepdim, input_shape: div(
+        spread(grad, dim, keepdim, input_shape), count(input_shape, dim)
     ),
 )
 
@@ -135,6 +136,11 @@ def product_of_others(input: Tensor, result: Tensor, dim: int | None) -> Tensor:
     return product_before(input, dim) * product_before(input.flip(dim), dim).flip(dim)
 
 
+def prod_backward(grad: Tensor, input: Tensor, result: Tensor, dim: int, keepdim: bool) -> Tensor:
+    grad, result = unreduce(grad, [dim], keepdim), unreduce(result, [dim], keepdim)
+    return grad * product_of_others(input, result, dim)
+
+
 PROD = Op(
     "prod",
     "ProdBackward0",
@@ -145,10 +151,7 @@ PROD_OVER = Op(
     "prod",
     "ProdBackward1",
     forward=_prod,
-    input=lambda grad, input, result, dim, keepdim: (
-        unreduce(grad, [dim], keepdim)
-        * product_of_others(input, unreduce(result, [dim], keepdim), dim)
-    ),
+    input=prod_backward,
 )
 
 
@@ -177,14 +180,18 @@ def _logsumexp(xp: Any, input: Array, dim: Shape, keepdim: bool) -> Array:
     return result if keepdim else result.squeeze(dim)
 
 
+def logsumexp_backward(
+    grad: Tensor, input: Tensor, result: Tensor, dim: Shape, keepdim: bool
+) -> Tensor:
+    return unreduce(grad, dim, keepdim) * (input - unreduce(result, dim, keepdim)).exp()
+
+
 LOGSUMEXP = Op(
     "logsumexp",
     "LogsumexpBackward0",
     forward=_logsumexp,
     promote="float",
-    input=lambda grad, input, result, dim, keepdim: (
-        unreduce(grad, dim, keepdim) * (input - unreduce(result, dim, keepdim)).exp()
-    ),
+    input=logsumexp_backward,
 )
 
 

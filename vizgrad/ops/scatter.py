@@ -76,6 +76,7 @@ GATHER = Op(
     "gather",
     "GatherBackward0",
     forward=_gather,
+    overlap="at all",
     saves=("input",),
     input=lambda grad, dim, index, input_shape: grad.new_zeros(input_shape).scatter_add_(
         dim, index, grad
@@ -85,6 +86,7 @@ SCATTER = Op(
     "scatter",
     "ScatterBackward0",
     write=lambda xp, input, dim, index, src: _scatter(xp, input, dim, index, src, None),
+    overlap="at all",
     input=lambda grad, dim, index: grad.scatter(dim, index, 0),
     src=lambda grad, dim, index: grad.gather(dim, index),
 )
@@ -95,6 +97,7 @@ SCATTER_ADD = Op(
     "scatter_add",
     "ScatterAddBackward0",
     write=lambda xp, input, dim, index, src: _scatter(xp, input, dim, index, src, "add"),
+    overlap="at all",
     input=lambda grad: grad,
     src=lambda grad, dim, index: grad.gather(dim, index),
 )

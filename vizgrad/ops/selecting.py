@@ -8,6 +8,7 @@ from vizgrad.layout import Shape, broadcast_shapes, preserved_strides
 from vizgrad.ops import dtypes
 from vizgrad.ops.arguments import also_saving, checked, first_outside, one_dim, size_along
 from vizgrad.ops.declaration import Array, Number, Op, Tensor
+from vizgrad.ops.pointwise.choices import EXPANDED_TARGET
 from vizgrad.ops.products import scaled
 from vizgrad.ops.scatter import INDEX_DTYPES, add_at
 
@@ -59,6 +60,7 @@ INDEX_SELECT = Op(
     "index_select",
     "IndexSelectBackward0",
     forward=_index_select,
+    overlap="at all",
     input=lambda grad, dim, index, input_shape: grad.new_zeros(input_shape).index_add_(
         dim, index, grad
     ),
@@ -67,6 +69,7 @@ INDEX_ADD = Op(
     "index_add",
     "IndexAddBackward0",
     write=_index_add,
+    overlap="at all",
     input=lambda grad: grad,
     source=lambda grad, dim, index, alpha: scaled(grad.index_select(dim, index), alpha),
 )
@@ -74,6 +77,7 @@ INDEX_COPY = Op(
     "index_copy",
     "IndexCopyBackward0",
     write=_index_copy,
+    overlap="at all",
     input=lambda grad, dim, index: grad.index_fill(dim, index, 0),
     source=lambda grad, dim, index: grad.index_select(dim, index),
 )
@@ -81,6 +85,7 @@ INDEX_FILL = Op(
     "index_fill",
     "IndexFillBackward0",
     write=_index_fill,
+    if_expanded=lambda *_: [EXPANDED_TARGET.format("index_fill_", "tensor[mask] = scalar")],
     strides=lambda shape, input, *_: preserved_strides(shape, input.stride()),
     input=INDEX_COPY.formulas["input"],
 )
@@ -88,6 +93,7 @@ INDEX_FILL_TENSOR = Op(
     "index_fill",
     "IndexFillBackward1",
     write=_index_fill,
+    if_expanded=INDEX_FILL.if_expanded,
     strides=INDEX_FILL.strides,
     input=INDEX_COPY.formulas["input"],
     value=sum_where_filled,

@@ -49,6 +49,11 @@ THRESHOLD_BACKWARD: Op = _fused(
     input=lambda grad: zeros_like(grad),
 )
 
+# Formulas call these before they are defined.
+cos: Function
+cosh: Function
+sign: Function
+
 exp, exp_ = _declare(
     "exp", lambda xp, input: rounded_once(xp.exp, input), lambda grad, result: grad * result
 )
@@ -75,7 +80,7 @@ reciprocal, reciprocal_ = _declare(
     "reciprocal", lambda xp, input: 1 / input, lambda grad, result: -grad * (result * result)
 )
 sin, sin_ = _declare("sin", lambda xp, input: xp.sin(input), lambda grad, input: grad * cos(input))
-cos, cos_ = _declare("cos", lambda xp, input: xp.cos(input), lambda grad, input: grad * -sin(input))
+cos, cos_ = _declare("cos", lambda xp, input: xp.cos(input), lambda grad, input: -grad * sin(input))
 tan, tan_ = _declare(
     "tan", lambda xp, input: xp.tan(input), lambda grad, result: grad * (1 + result**2)
 )
@@ -83,7 +88,7 @@ asin, asin_ = _declare(
     "asin", lambda xp, input: xp.arcsin(input), lambda grad, input: grad * rsqrt(1 - input * input)
 )
 acos, acos_ = _declare(
-    "acos", lambda xp, input: xp.arccos(input), lambda grad, input: grad * -rsqrt(1 - input * input)
+    "acos", lambda xp, input: xp.arccos(input), lambda grad, input: -grad * rsqrt(1 - input * input)
 )
 atan, atan_ = _declare(
     "atan", lambda xp, input: xp.arctan(input), lambda grad, input: grad / (input * input + 1)
@@ -105,7 +110,7 @@ sigmoid, sigmoid_ = _declare(
     lambda grad, result: SIGMOID_BACKWARD(grad, result),
 )
 erf, erf_ = _declare(
-    "erf", special.erf, lambda grad, input: 2 / math.sqrt(math.pi) * exp(-(input**2)) * grad
+    "erf", special.erf, lambda grad, input: grad * (2 / math.sqrt(math.pi)) * exp(-(input**2))
 )
 
 
