@@ -62,8 +62,12 @@ def _arguments(error: BaseException) -> Iterator[object]:
 def _as_unsupported(error: BaseException) -> Unsupported | None:
     """An import statement hides our own message behind Python's."""
     missing = _MISSING_IMPORT.match(str(error)) if isinstance(error, ImportError) else None
-    if missing is None or not getattr(sys.modules.get("torch"), "__name__", "").startswith(
-        "vizgrad"
-    ):
+    engine = getattr(sys.modules.get("torch"), "__name__", "torch")
+    if missing is None or not engine.startswith("vizgrad"):
         return None
-    return Unsupported(missing[1] or f"{missing[3]}.{missing[2]}")
+    feature = missing[1] or f"{missing[3]}.{missing[2]}"
+    if engine == "vizgrad.kaldi.torch":
+        from vizgrad.kaldi.errors import NotInDesign
+
+        return NotInDesign(feature)
+    return Unsupported(feature)
