@@ -39,6 +39,17 @@ WEIGHTS = [
     for shape in [(256, 784), (256,), (10, 256), (10,)]
 ]
 MLP_STEPS = 5
+# The workloads use the engine's shortest paths. These show what the others cost.
+STATEMENTS = [
+    "y = y + c",
+    "y = y.relu()",
+    "y = y.view(4, 4).t().reshape(16)",
+    "y = y[index]",
+    "y = y - y.sum() * 0",
+    "y[3] += 1",
+    "y[2:4] = x[:2]",
+    "y.view(4, 4)[:, 1].mul_(1.0)",
+]
 RECORD = partial(vizgrad.record, engine="builtin")
 
 
@@ -233,6 +244,22 @@ def compare(repeats):
     row("(PyTorch eager, in ms)", [f"{np.median(c['PyTorch eager']) * 1000:.1f}" for c in columns])
 
 
+def one_statement(torch, code):
+    x = torch.tensor(START, requires_grad=True)
+    names = {"torch": torch, "x": x, "y": x * 1, "c": torch.ones(16), "index": torch.arange(16)}
+    exec(code, names)
+    names["y"].sum().backward()
+
+
+def statements(repeats):
+    print()
+    row("300 times, then backward", ["vizgrad"])
+    for statement in STATEMENTS:
+        code = compile(f"for _ in range(300): {statement}", "<statement>", "exec")
+        runs = {torch: partial(one_statement, torch, code) for torch in (pytorch, builtin)}
+        row(statement, [ratio(timings(runs, repeats), builtin, pytorch)])
+
+
 def scale_up(repeats):
     print()
     row("At ten times the steps", ["elementwise", "views", "MLP"])
@@ -256,6 +283,7 @@ def main():
     # A script on the built-in engine does not hold PyTorch's modules for the collector to scan.
     gc.freeze()
     compare(repeats)
+    statements(repeats)
     scale_up(max(repeats // 3, 1))
 
 

@@ -11,6 +11,7 @@ Strides = tuple[int, ...]
 Geometry = tuple[Shape, Strides, int]
 """Where a tensor lies in its storage: sizes, strides and the offset of its first element."""
 
+_remembered = lru_cache(maxsize=4096)  # A program asks about the same few shapes over and over.
 _CHANNELS_LAST = 1, 3, 2, 0
 
 
@@ -25,7 +26,7 @@ def wrap_dim(dim: int, ndim: int) -> int:
     return dim % bound
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def contiguous_strides(shape: Shape) -> Strides:
     return _packed(shape, reversed(range(len(shape))))
 
@@ -49,15 +50,18 @@ def _is_packed(shape: Shape, strides: Strides, fastest_first: Iterable[int]) -> 
     return True
 
 
+@_remembered
 def is_contiguous(shape: Shape, strides: Strides) -> bool:
     return _is_packed(shape, strides, reversed(range(len(shape))))
 
 
+@_remembered
 def is_dense(shape: Shape, strides: Strides) -> bool:
     """Whether the elements fill a block of memory, in any order, with no gap or repeat."""
     return _is_packed(shape, strides, sorted(range(len(shape)), key=strides.__getitem__))
 
 
+@_remembered
 def extent(shape: Shape, strides: Strides) -> int:
     """How many elements of storage lie from the first element to the last, both included."""
     if 0 in shape:
@@ -74,6 +78,7 @@ def is_expanded(shape: Shape, strides: Strides) -> bool:
     )
 
 
+@_remembered
 def may_overlap_itself(shape: Shape, strides: Strides) -> bool:
     reach = 0
     for stride, size in sorted(zip(strides, shape, strict=True)):
@@ -97,6 +102,7 @@ def overlap(first: Geometry, second: Geometry) -> str:
     return "partial" if start < other_end and other_start < end else "no"
 
 
+@_remembered
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result: Shape = ()
     for shape in shapes:
@@ -114,6 +120,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return result
 
 
+@_remembered
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(
         size in (1, wanted) for size, wanted in zip(reversed(shape), reversed(target), strict=False)
@@ -141,7 +148,7 @@ def infer_size(sizes: Sequence[int], numel: int) -> Shape:
     return tuple(numel // known if size == -1 else size for size in sizes)
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def view_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:
     """Strides that show the same elements in `new_shape`, or None if that needs a copy."""
     if not shape:
@@ -192,12 +199,13 @@ def _memory_order(shape: Shape, operands: Sequence[Strides]) -> list[int]:
     return order
 
 
+@_remembered
 def preserved_strides(shape: Shape, strides: Strides) -> Strides:
     """The strides of a copy, such as `clone` makes: the same order in memory, without gaps."""
     return strides if is_dense(shape, strides) else _packed(shape, _memory_order(shape, [strides]))
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def pointwise_layout(operands: tuple[tuple[Shape, Strides], ...]) -> tuple[Shape, Strides]:
     """The shape and strides of an elementwise result."""
     shape = broadcast_shapes(*(sizes for sizes, _ in operands))
@@ -231,6 +239,7 @@ def broadcast_strides(shape: Shape, strides: Strides, target: Shape) -> Strides:
     )
 
 
+@_remembered
 def broadcast_dims(shape: Shape, target: Shape) -> tuple[int, ...]:
     """The dimensions of `target` that broadcasting added to `shape`, or stretched."""
     added = len(target) - len(shape)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from tests.support.twins import START, Twins
-from vizgrad import layout
+from vizgrad import layout, record
 
 VIEWS = [
     "{a}[0]", "{a}[1:]", "{a}[..., :2]", "{a}[..., 1]", "{a}[..., ::2]", "{a}[:]", "{a}[None]",
@@ -33,7 +33,8 @@ RESULTS = [
     "torch.cat([{a}, {b}])", "{a}.masked_fill({a} > 0.1, 2.0)",
 ]  # fmt: skip
 WRITES = [
-    "{a}.mul_(2)", "{a}.add_(1)", "{a}.mul_({b})", "{a}.add_({b})", "{a} -= {b}", "{a}.sin_()",
+    "{a}.mul_(2.0)", "{a}.add_(1)", "{a} /= 2.0",
+    "{a}.mul_({b})", "{a}.add_({b})", "{a} -= {b}", "{a}.sin_()",
     "{a}.tanh_()", "{a}.relu_()", "{a}.zero_()", "{a}.fill_(3)", "{a}.copy_({b})", "{a}[0] = 5",
     "{a}[...] = {b}", "{a}[0] = {b}[-1]", "{a}[1:] += 1", "{a}[[0]] = 2", "{a}[[0, 1]] += 1",
     "{a}[{a} > 0.1] = 0", "{a}.clamp_(-0.9, 0.9)", "{a}.masked_fill_({a} > 0.1, 2.0)",
@@ -42,8 +43,10 @@ WRITES = [
 ]  # fmt: skip
 CHANGES = [
     "{a}.detach_()", "{a}.requires_grad_()", "{a}.requires_grad = False", "{a}.retain_grad()",
-    "{a}.register_hook(lambda grad: grad if grad is None else grad * 2)", "{a}.grad = None",
-    "{a}.data = {a}.data * 2", "{a}.grad",
+    # PyTorch 2.13.0 crashes if a view's history is rebuilt in the middle of register_hook.
+    "{a}.grad_fn; {a}.register_hook(lambda grad: grad if grad is None else grad * 2)",
+    "{a}.grad = None",
+    "{a}.grad", "{a}.data = {a}.data * 2",
 ]  # fmt: skip
 BACKWARDS = [
     "{a}.sum().backward()", "{a}.sum().backward(retain_graph=True)",
@@ -54,9 +57,11 @@ BACKWARDS = [
 MODES = ["{}"] * 6 + ["with torch.no_grad(): {}"] * 2 + ["with torch.inference_mode(): {}"]
 
 
-def calls(templates, modes=MODES):
+def calls(templates):
     """One draw for the template, the mode and both operands, since draws are most of the cost."""
-    choices = [mode.format(template) for mode in modes for template in templates]
+    choices = [mode.format(template) for mode in MODES for template in templates]
+    # A known difference: this turns a tensor that has a history into an inference tensor.
+    choices = [each for each in choices if "inference_mode(): {a}.data =" not in each]
     return st.tuples(st.sampled_from(choices), st.integers(0, 255))
 
 
@@ -117,8 +122,16 @@ class Programs(RuleBasedStateMachine):
         self.twins.compare_all()
 
 
-def test_random_programs_behave_as_on_pytorch(pytorch):
-    count = int(os.environ.get("VIZGRAD_PROGRAMS", "200"))
+def play_programs(pytorch, count):
     run_state_machine_as_test(
         lambda: Programs(pytorch), settings=settings(max_examples=count, stateful_step_count=12)
     )
+
+
+def test_random_programs_behave_as_on_pytorch(pytorch):
+    play_programs(pytorch, int(os.environ.get("VIZGRAD_PROGRAMS", "200")))
+
+
+def test_recording_changes_nothing_about_them(pytorch):
+    with record(engine="builtin", values=False):
+        play_programs(pytorch, 40)

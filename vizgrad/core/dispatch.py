@@ -13,7 +13,7 @@ from vizgrad import layout
 from vizgrad.core import backend, errors, modes, placement, probe, views
 from vizgrad.core.graph import Meta, meta_of
 from vizgrad.core.impl import TensorImpl, adopt, assemble, window
-from vizgrad.core.nodes import OpNode, start_node
+from vizgrad.core.nodes import OpNode, all_inference, start_node
 from vizgrad.core.options import CPU, device
 from vizgrad.core.storage import Storage
 from vizgrad.core.version import DISABLED, VariableVersion
@@ -26,23 +26,22 @@ _BOOL, _FLOAT32, _FLOAT64 = dtypes.bool.numpy, dtypes.float32.numpy, dtypes.floa
 
 
 def _compute_plainly(op: Op, args: Sequence[Any]) -> Array | None:
-    """The result of the usual elementwise call, where NumPy's rules and PyTorch's agree.
+    """The result of an elementwise call, if NumPy's rules for it are PyTorch's.
 
-    That is: on the CPU, contiguous or 1-d, in one floating dtype, with Python numbers.
+    They are on the CPU, in one floating dtype, with Python numbers.
     """
-    arrays, dtype = [], None
+    arrays: list[Any] = []
+    dtype = None
     for arg in args:
         if type(arg) is float or type(arg) is int:
             arrays.append(arg)
-        elif isinstance(arg, TensorImpl):
-            array = arg._array
-            if array.dtype is not dtype:
-                if dtype is not None:
-                    return None
-                dtype = array.dtype
-            if arg._device is not CPU or (arg._strides is not None and array.ndim > 1):
-                return None
-            arrays.append(array)
+        elif (
+            isinstance(arg, Tensor)
+            and arg._device is CPU
+            and (dtype is None or dtype is arg._array.dtype)
+        ):
+            arrays.append(arg._array)
+            dtype = arg._array.dtype
         else:
             return None
     if dtype is not _FLOAT32 and dtype is not _FLOAT64:
@@ -64,12 +63,22 @@ def apply(op: Op, args: Sequence[Any]) -> Any:
     array = _compute_plainly(op, args) if op.pointwise else None
     if array is None:
         return _apply_generally(op, args, node, version)
-    result = assemble(array, Storage(array, CPU), VariableVersion(version))
+    if array.ndim > 1 and _any_strided(args):
+        result = adopt(array, CPU, evaluation.pointwise_layout(op, args)[1], version)
+    else:
+        result = assemble(array, Storage(array, CPU), VariableVersion(version))
     if node is not None and array.dtype is not _BOOL:
         _attach(node, (result,), op.on_arrays)
     if probe.current is not None and not state.internal:
         probe.current.computed(op.name, args, (result,))
     return result
+
+
+def _any_strided(args: Sequence[Any]) -> bool:
+    for arg in args:  # noqa: SIM110 (a generator would cost more than the arithmetic)
+        if isinstance(arg, Tensor) and arg._strides is not None:
+            return True
+    return False
 
 
 def _apply_generally(op: Op, args: Sequence[Any], node: OpNode | None, version: int) -> Any:
@@ -79,7 +88,9 @@ def _apply_generally(op: Op, args: Sequence[Any], node: OpNode | None, version: 
         source, where = where, backend.resolve(wanted)
         results = [backend.transfer(each, source, where) for each in results]
     shape = results[0].shape
-    outputs = [adopt(a, where, strides if a.shape == shape else None, version) for a in results]
+    outputs = [adopt(results[0], where, strides, version)]
+    for extra in results[1:]:
+        outputs.append(adopt(extra, where, strides if extra.shape == shape else None, version))
     if node is not None and results[0].dtype.kind == "f":
         _attach(node, outputs, _suits_arrays(op, args, outputs[0]))
     del outputs[len(op.outputs) :]
@@ -142,7 +153,7 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
     node = _start_write(op, args) if state.tracking else None
     if op.overlap != "nothing":
         _check_overlap(op, target, args, args[1:])
-    array = _compute_plainly(op, args) if op.pointwise and op.write is None else None
+    array: Any = _compute_plainly(op, args) if op.pointwise and op.write is None else None
     on_arrays = op.on_arrays
     if array is None or array.shape != target._array.shape:
         where, arrays = _gather(op, args, target)
@@ -266,6 +277,8 @@ def _start_write(op: Op, args: Sequence[Any]) -> OpNode | None:
         target._grad_fn is None
         or (view is not None and (view.base._grad_fn is None or view.creation != "default"))
     ) and (target.requires_grad or _any_requires_grad(op, args)):
+        if all_inference(op, args):
+            return None
         views.check_inplace(target)
     if not op.formulas:
         comparison = op.name in ("eq", "ne", "lt", "le", "gt", "ge")
@@ -296,7 +309,8 @@ def _gather(op: Op, args: Sequence[Any], target: Tensor | None = None) -> tuple[
     for position in op.lists:
         items = args[position]
         arrays[position] = [item._array if isinstance(item, Tensor) else item for item in items]
-        elsewhere |= any(isinstance(item, Tensor) and item._device is not CPU for item in items)
+        for item in items:
+            elsewhere = elsewhere or (isinstance(item, Tensor) and item._device is not CPU)
     return placement.across_devices(op, args, target) if elsewhere else (CPU, arrays)
 
 
@@ -307,7 +321,9 @@ def _suits_arrays(op: Op, args: Sequence[Any], result: Tensor) -> bool:
         return False
     for position, arg in enumerate(args):
         if isinstance(arg, TensorImpl):
-            if arg._device is not CPU or (arg._array.dtype != dtype and position in op.operands):
+            if arg._device is not CPU or (
+                arg._array.dtype is not dtype and position in op.operands
+            ):
                 return False
         elif isinstance(arg, np.generic):
             return False

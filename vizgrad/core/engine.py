@@ -9,16 +9,22 @@ from heapq import heappop, heappush
 from itertools import islice
 from typing import Any
 
+import numpy as np
 from numpy import ndarray
 
 from vizgrad import layout
 from vizgrad.core import errors, hooks, modes, probe
+from vizgrad.core.accumulate import AccumulateGrad
 from vizgrad.core.graph import FIRST_IN_LINE, Gradient, Link, Meta, Node, as_array, as_tensor
 from vizgrad.core.impl import TensorImpl
 from vizgrad.core.nodes import OpNode
+from vizgrad.core.options import CPU, device
 from vizgrad.core.views import CopySlices
 from vizgrad.ops import dtypes
 from vizgrad.ops.declaration import Tensor, array_context
+
+Job = tuple[int, Node, list[Gradient]]
+"""A node whose gradients are complete, after its sequence number negated: the newest is least."""
 
 
 class GraphTask:
@@ -42,8 +48,8 @@ class GraphTask:
         self.captured: list[Tensor | None] = [None] * len(targets)
         self.waiting_for: dict[Node, int] = {}
         self.buffers: dict[Node, list[Gradient]] = {}
-        self.ready: list[tuple[int, Node]] = []
-        self.ready_leaves: deque[Node] = deque()
+        self.ready: list[Job] = []  # A heap.
+        self.ready_leaves: deque[Job] = deque()
         self.to_run: set[Node] | None = None  # None stands for all.
         self.to_reach: set[Node] = {node for node, _ in targets if node is not None}
 
@@ -66,10 +72,10 @@ class GraphTask:
         state.tasks.append(self)
         try:
             self._deliver(start, list(grads))
-            while self.ready_leaves or self.ready:
-                self._step(
-                    self.ready_leaves.popleft() if self.ready_leaves else heappop(self.ready)[1]
-                )
+            leaves, ready, step = self.ready_leaves, self.ready, self._step
+            while leaves or ready:
+                _, node, gradients = leaves.popleft() if leaves else heappop(ready)
+                step(node, gradients)
             failed = False
         finally:
             state.tasks.pop()
@@ -83,9 +89,11 @@ class GraphTask:
         waiting_for, stack = self.waiting_for, [start]
         while stack:
             for node, _ in stack.pop().next_edges:
+                if node is None:
+                    continue
                 if node in waiting_for:
                     waiting_for[node] += 1
-                elif node is not None:
+                else:
                     waiting_for[node] = 1
                     stack.append(node)
 
@@ -105,10 +113,9 @@ class GraphTask:
         for node in self.waiting_for.keys() - self.to_reach:
             del self.waiting_for[node]
 
-    def _step(self, node: Node) -> None:
-        grads = self.buffers.pop(node)
-        wanted = None
-        if node.hooks is not None or not node.next_edges:
+    def _step(self, node: Node, grads: list[Gradient]) -> None:
+        wanted, node_hooks = None, node.hooks
+        if node_hooks is not None or type(node) is AccumulateGrad:
             hooks.call_tensor_hooks(node, grads)
         if self.to_run is not None:
             for index, (target, input_nr) in enumerate(self.targets if self.capture else ()):
@@ -122,7 +129,7 @@ class GraphTask:
             queued = self._queued() if self.ready or self.ready_leaves else ()
             listener.node_started(node, grads, queued)
         try:
-            if node.hooks is not None and (node.hooks.before or node.hooks.after):
+            if node_hooks is not None and (node_hooks.before or node_hooks.after):
                 results = self._apply_with_hooks(node, grads, wanted)
             elif node.on_arrays and wanted is None and not self.create_graph:
                 results = node.apply_to_arrays(grads)
@@ -143,8 +150,8 @@ class GraphTask:
 
     def _queued(self) -> Sequence[Node]:
         """The next few nodes to run. The first 15 items of a heap hold its least 4."""
-        interior = [node for _, node in sorted(self.ready[:15])]
-        return [*islice(self.ready_leaves, 4), *interior][:4]
+        jobs = [*islice(self.ready_leaves, 4), *sorted(self.ready[:15])]
+        return [node for _, node, _ in jobs[:4]]
 
     def _apply_with_hooks(
         self, node: Node, grads: list[Gradient], wanted: Sequence[bool] | None
@@ -159,35 +166,36 @@ class GraphTask:
 
     def _deliver(self, node: Node, results: list[Gradient]) -> None:
         """Add each result to what its edge leads to, and queue whatever that completes."""
-        waiting_for, buffers, index = self.waiting_for, self.buffers, -1
+        waiting_for, index = self.waiting_for, -1
         for target, input_nr in node.next_edges:
             index += 1
-            if target not in waiting_for:
+            if target is None or not (awaited := waiting_for.get(target)):
                 continue
-            grad, buffer = results[index], buffers.get(target)
-            if buffer is None:
-                buffer = buffers[target] = [None] * len(target.metas)
+            grad, metas = results[index], target.metas
+            buffer = self.buffers.pop(target, None) or [None] * len(metas)
             if grad is not None:
-                meta = target.metas[input_nr]
-                if type(grad) is not ndarray or grad.shape != meta[0] or grad.dtype is not meta[1]:
-                    grad = results[index] = _conform(node, index, grad, meta)
+                shape, dtype, where = metas[input_nr]
+                if type(grad) is not ndarray or grad.shape != shape or grad.dtype is not dtype:
+                    grad = results[index] = _conform(node, index, grad, metas[input_nr])
                 earlier = buffer[input_nr]
-                buffer[input_nr] = grad if earlier is None else _add(earlier, grad)
-            if waiting_for[target] > 1:
-                waiting_for[target] -= 1
-            elif target.sequence_nr == FIRST_IN_LINE:
-                self.ready_leaves.append(target)
+                buffer[input_nr] = grad if earlier is None else _add(earlier, grad, where)
+            if awaited > 1:
+                waiting_for[target], self.buffers[target] = awaited - 1, buffer
+            elif type(target) is AccumulateGrad:
+                self.ready_leaves.append((-FIRST_IN_LINE, target, buffer))
             else:
-                heappush(self.ready, (-target.sequence_nr, target))
+                heappush(self.ready, (-target.sequence_nr, target, buffer))
 
 
 class _GraphRoot(Node):
     """The source of the gradients that the caller gives."""
 
 
-def _add(first: Gradient, second: Gradient) -> Gradient:
-    if type(first) is ndarray is type(second):
-        return array_context().run(operator.add, first, second)
+def _add(first: Gradient, second: Gradient, where: device) -> Gradient:
+    if where is CPU and not modes.local.state.grad_enabled:
+        if type(first) is not ndarray or type(second) is not ndarray:
+            first, second = as_array(first), as_array(second)
+        return np.asarray(array_context().run(operator.add, first, second))
     with modes.internal():
         return as_tensor(first) + as_tensor(second)
 
@@ -195,7 +203,9 @@ def _add(first: Gradient, second: Gradient) -> Gradient:
 def _conform(node: Node, index: int, grad: Gradient, meta: Meta) -> Gradient:
     """Undo the forward's broadcasting and promotion, which formulas need not think of."""
     shape, dtype, where = meta
-    array: Any = as_array(grad)
+    if type(grad) is dtype.type and not shape:  # NumPy gives a scalar for a 0-d result.
+        return np.asarray(grad)
+    array = as_array(grad)
     if array.shape != shape and not layout.broadcasts_to(shape, array.shape):
         raise RuntimeError(
             f"Function {node.name()} returned an invalid gradient at index {index} - got "
@@ -216,8 +226,8 @@ def _conform(node: Node, index: int, grad: Gradient, meta: Meta) -> Gradient:
 
 def _conform_array(grad: Any, shape: layout.Shape, dtype: Any) -> Any:
     if grad.shape != shape:
-        grad = grad.sum(layout.broadcast_dims(shape, grad.shape)).reshape(shape)
-    return grad.astype(dtype, copy=False)
+        grad = np.add.reduce(grad, layout.broadcast_dims(shape, grad.shape)).reshape(shape)
+    return np.asarray(grad, dtype)
 
 
 def _refuse_nan(node: Node, results: Sequence[Gradient]) -> None:

@@ -120,6 +120,11 @@ def adopt(array: Array, where: device, strides: Strides | None, version: int) ->
         if not array.flags.c_contiguous:
             array = array.copy()
         return assemble(array, Storage(array, where), VariableVersion(version))
+    if where is CPU and array.strides == tuple([each * array.itemsize for each in strides]):
+        in_memory_order = array.ravel("K")  # No copy: the array is dense.
+        if in_memory_order.size == extent(shape, strides) and in_memory_order.base is not None:
+            storage = Storage(in_memory_order, where)
+            return assemble(array, storage, VariableVersion(version), strides)
     storage = Storage(backend.empty(where, extent(shape, strides), array.dtype), where)
     tensor = window(storage, array.dtype, (shape, strides, 0), VariableVersion(version))
     tensor._array[...] = array

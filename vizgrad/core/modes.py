@@ -50,6 +50,14 @@ def is_inference_mode_enabled() -> bool:
     return local.state.inference
 
 
+def is_anomaly_enabled() -> bool:
+    return detect_anomaly
+
+
+def is_anomaly_check_nan_enabled() -> bool:
+    return check_nan
+
+
 class _Mode:
     """A context manager that also decorates functions and generators."""
 

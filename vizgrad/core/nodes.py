@@ -16,7 +16,7 @@ from vizgrad.core.graph import NO_EDGE, Gradient, Link, Node, as_array, next_seq
 from vizgrad.core.impl import TensorImpl, borrow
 from vizgrad.core.saved import SavedVariable
 from vizgrad.core.version import DISABLED
-from vizgrad.ops.declaration import Op, Tensor, ViewOp, array_context, parameters
+from vizgrad.ops.declaration import NUMBERS, Op, Tensor, ViewOp, array_context, parameters
 
 # What a formula may know of a tensor without saving it, and PyTorch's name for that.
 _FACTS: dict[str, tuple[Callable[[Any], Any], str]] = {
@@ -104,6 +104,9 @@ def _picker(slots: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 
 class SavedList(list[Any]):
     """A sequence argument, with each of its tensors saved."""
+
+    def unpack_array(self, owner: Node) -> list[Any]:
+        return [each.unpack_array(owner) if type(each) is SavedVariable else each for each in self]
 
 
 class OpNode(Node):
@@ -213,10 +216,10 @@ def start_node(op: Op, args: Sequence[Any], inplace: bool = False) -> OpNode | N
     needs_grad, tracked = 0, False
     for position in op.differentiable:
         arg = args[position]
-        if type(arg) is float or not isinstance(arg, TensorImpl):
+        if type(arg) is float or not isinstance(arg, Tensor):
             if position in op.lists:
-                edges += [tensor._edge() for tensor in arg]
-                needs_grad |= any(tensor.requires_grad for tensor in arg) << position
+                edges += [tensor._edge() for tensor in args[position]]
+                needs_grad |= any(tensor.requires_grad for tensor in args[position]) << position
             else:
                 edges.append(NO_EDGE)
             continue
@@ -231,19 +234,21 @@ def start_node(op: Op, args: Sequence[Any], inplace: bool = False) -> OpNode | N
             if edge is NO_EDGE:  # A view made under no_grad claims to require grad all the same.
                 tracked = tracked or arg.requires_grad
                 continue
-            if arg._counter.value == DISABLED and _all_inference(args):
+            if (arg._inference or arg._counter.value == DISABLED) and all_inference(op, args):
                 return None
         needs_grad |= 1 << position
     return build_node(op, args, edges, needs_grad, inplace) if needs_grad or tracked else None
 
 
-def _all_inference(args: Sequence[Any]) -> bool:
+def all_inference(op: Op, args: Sequence[Any]) -> bool:
     """Among inference tensors alone, PyTorch does not consult autograd, whatever they require."""
+    if any(isinstance(args[position], NUMBERS) for position in op.differentiable):
+        return False  # That number stands for a normal tensor.
     return all(arg.is_inference() for arg in args if isinstance(arg, Tensor))
 
 
 def build_node(
-    op: Op, args: Sequence[Any], edges: list[Link], needs_grad: int, inplace: bool = False
+    op: Op, args: Sequence[Any], edges: Sequence[Link], needs_grad: int, inplace: bool = False
 ) -> OpNode:
     plan: Plan = op.plans.get(needs_grad) or op.plans.setdefault(needs_grad, Plan(op, needs_grad))
     node = _new(plan.node_type)  # Every operation comes here, so skip `__init__`.
@@ -258,13 +263,13 @@ def build_node(
         values[slot] = read_fact(values[slot])
     for slot, position, is_read in plan.tensors:
         value = values[slot]
-        if type(value) is not float and isinstance(value, TensorImpl):
+        if type(value) is not float and isinstance(value, Tensor):
             if inplace and position == 0:
                 value = value.clone()  # The old values are about to be overwritten.
             values[slot] = SavedVariable(value, False, is_read)
             node.saved_slots += (slot,)
         elif position in op.lists:
-            values[slot] = _save_list(value, is_read)
+            values[slot] = _save_list(args[position], is_read)
             node.saved_slots += (slot,)
     if modes.detect_anomaly:
         node.remember_origin()

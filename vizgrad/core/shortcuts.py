@@ -1,8 +1,7 @@
-"""`dispatch.apply` again, written out for the commonest call. It only saves time.
+"""Parts of `dispatch` again, written out for the commonest calls. They only save time.
 
-That call is elementwise, on one or two operands that are contiguous, on the CPU and of one
-floating dtype, or Python numbers. There NumPy's rules and PyTorch's agree. Whatever is unusual
-goes to `dispatch.apply`, which is the one to read.
+Those calls are on the CPU, on a contiguous tensor with a history, and with grad mode on. Whatever
+is unusual goes to `dispatch`, which is the one to read.
 """
 
 from __future__ import annotations
@@ -12,19 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from vizgrad.core import modes, probe
-from vizgrad.core.dispatch import apply
+from vizgrad.core import dispatch, modes, probe
 from vizgrad.core.graph import NO_EDGE, Meta, next_sequence_nr
 from vizgrad.core.impl import TensorImpl, assemble
-from vizgrad.core.nodes import Plan
+from vizgrad.core.nodes import Plan, build_node
 from vizgrad.core.options import CPU
 from vizgrad.core.saved import SavedVariable
 from vizgrad.core.storage import Storage
 from vizgrad.core.version import VariableVersion
+from vizgrad.core.views import ViewInfo, rebase_history
 from vizgrad.ops import dtypes
-from vizgrad.ops.declaration import Op, Tensor, array_context
+from vizgrad.ops.declaration import Op, Tensor, ViewOp, array_context
+from vizgrad.ops.pointwise.arithmetic import ADD, DIV, MUL, SUB
+from vizgrad.ops.views.single import SELECT, SLICE
 
 _FLOAT32, _FLOAT64 = dtypes.float32.numpy, dtypes.float64.numpy
+_ARITHMETIC = {ADD, SUB, MUL, DIV}
 _new, _ndarray = object.__new__, np.ndarray
 
 
@@ -45,7 +47,7 @@ def apply_elementwise(op: Op, args: Sequence[Any]) -> Any:
         or input._device is not CPU
         or modes.detect_anomaly
     ):
-        return apply(op, args)
+        return dispatch.apply(op, args)
 
     edges: Any = ((input._grad_fn, input._output_nr), NO_EDGE)
     needs_grad = 1
@@ -63,9 +65,12 @@ def apply_elementwise(op: Op, args: Sequence[Any]) -> Any:
                 and other._array.dtype is dtype
                 and other._array.shape == array.shape
             ):
-                return apply(op, args)
+                return dispatch.apply(op, args)
             if other._requires_grad:
-                edges, needs_grad = (edges[0], args[1]._edge()), 3
+                accumulator = other._accumulator and other._accumulator()
+                leaf = accumulator is not None and other._grad_fn is None
+                edges = edges[0], (accumulator, 0) if leaf else args[1]._edge()
+                needs_grad = 3
             other = other._array
         array = array_context().run(op.forward, np, array, other, *args[2:])
     if type(array) is not _ndarray:
@@ -99,3 +104,69 @@ def apply_elementwise(op: Op, args: Sequence[Any]) -> Any:
     if probe.current is not None and not state.internal:
         probe.current.computed(op.name, args, (result,))
     return result
+
+
+def apply_view(op: ViewOp, args: Sequence[Any]) -> Any:
+    """`x[i]` and `x[a:b]` stay contiguous, so NumPy can take those views itself."""
+    state, base = modes.local.state, args[0]
+    if (
+        not (op is SELECT or (op is SLICE and args[4] == 1))
+        or args[1] != 0
+        or not state.tracking
+        or base._grad_fn is None
+        or base._view is not None
+        or base._strides is not None
+        or base._device is not CPU
+        or not base._array.size
+    ):
+        return dispatch.apply_view(op, args)
+    whole = base._array
+    rows = len(whole)
+    if op is SELECT:
+        array, first = whole[args[2], ...], args[2] % rows
+    else:
+        part = slice(args[2], args[3])
+        array, first = whole[part], part.indices(rows)[0]
+    offset = base._offset + first * (whole.size // rows)
+    view = assemble(array, base._storage, base._counter, None, offset)
+    view._view = ViewInfo(base, "default")
+    view._grad_fn = node = build_node(op, args, ((base._grad_fn, base._output_nr),), 1)
+    view._requires_grad = node.on_arrays = True
+    node.metas = ((array.shape, array.dtype, CPU),)
+    if probe.current is not None and not state.internal:
+        probe.current.computed(op.name, args, (view,))
+    return view
+
+
+def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
+    """`y *= 2.0` and the like, on such a tensor or a plain view of one."""
+    target: Tensor = args[0]
+    state, view, array = modes.local.state, target._view, target._array
+    if (
+        op not in _ARITHMETIC
+        or type(args[1]) is not float
+        or not state.tracking
+        or (array.dtype is not _FLOAT32 and array.dtype is not _FLOAT64)
+        or target._grad_fn is None
+        or target._strides is not None
+        or target._device is not CPU
+        or not (view is None or _is_plain(view, target))
+    ):
+        return dispatch.apply_inplace(op, args)
+    node = build_node(op, args, ((target._grad_fn, target._output_nr), NO_EDGE), 1)
+    node.metas = ((array.shape, array.dtype, CPU),)
+    node.on_arrays = True
+    listener = probe.current
+    if listener is not None:
+        listener.writing(target, args)
+    array[...] = array_context().run(op.forward, np, array, *args[1:])
+    target._counter.bump()
+    rebase_history(target, node, 0, False)
+    if listener is not None:
+        listener.wrote(op.inplace_name, args, target)
+    return target
+
+
+def _is_plain(view: ViewInfo, tensor: Tensor) -> bool:
+    up_to_date = view.attr_version == tensor._counter.value
+    return up_to_date and view.creation == "default" and view.base._grad_fn is not None

@@ -11,7 +11,7 @@ import numpy as np
 from vizgrad import layout
 from vizgrad.ops import dtypes
 from vizgrad.ops.construct import array_from, parse_size
-from vizgrad.ops.declaration import Array, Number, Op, Tensor, type_name
+from vizgrad.ops.declaration import NUMBERS, Array, Number, Op, Tensor, type_name
 from vizgrad.ops.evaluation import checked_number
 from vizgrad.ops.unsupported import Unsupported
 
@@ -67,11 +67,13 @@ TO_COPY = Op(
 
 def _assign(xp: Any, input: Array, src: Array) -> None:
     # CuPy copies without checking whether the two overlap.
-    overlapping = xp is not np and xp.may_share_memory(input, src)
+    overlapping = xp is not np and type(src) is type(input) and xp.may_share_memory(input, src)
     input[...] = src.copy() if overlapping else src
 
 
-def _check_source(input: Tensor, src: Tensor) -> None:
+def _check_source(input: Tensor, src: Tensor | Number) -> None:
+    if not isinstance(src, Tensor):
+        return
     shape = input._array.shape
     if (
         src._array.shape != shape
@@ -98,7 +100,7 @@ COPY = Op(
 
 def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Tensor:
     if not isinstance(src, Tensor):
-        if not isinstance(src, int | float | np.generic):
+        if not isinstance(src, NUMBERS):
             raise TypeError(
                 f"copy_(): argument 'other' (position 1) must be Tensor, not {type_name(src)}"
             )
@@ -159,7 +161,7 @@ def _filling(input: Tensor, value: Tensor | Number) -> Any:
                 f"{value.ndim} dimensions."
             )
         return value
-    if not isinstance(value, int | float | np.generic):
+    if not isinstance(value, NUMBERS):
         raise TypeError(f"fill_(): argument 'value' must be Number, not {type_name(value)}")
     return checked_number(value, input.dtype)
 

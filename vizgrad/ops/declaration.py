@@ -37,6 +37,10 @@ if TYPE_CHECKING:
 else:
     Tensor = TensorBase
 
+# For `isinstance`, which would otherwise build a union on every call.
+NUMBERS = float, int, np.number, np.bool_
+OPERANDS = Tensor, *NUMBERS
+
 _on_arrays = ContextVar("on_arrays", default=False)
 _arithmetic = Context()
 _arithmetic.run(np.seterr, all="ignore")
@@ -53,7 +57,9 @@ declared: list[Op] = []
 
 
 def parameters(function: Callable[..., Any]) -> tuple[str, ...]:
-    return function.__code__.co_varnames[: function.__code__.co_argcount]
+    code = getattr(function, "__wrapped__", function).__code__
+    names: tuple[str, ...] = code.co_varnames[: code.co_argcount]
+    return names
 
 
 class Op:
@@ -137,7 +143,7 @@ class Op:
         self.lists = self.positions(lists)
         self.saves = tuple(saves)
         self.saved_as = {"input": "self", **(saved_as or {})}
-        self.on_arrays = on_arrays and not lists
+        self.on_arrays = on_arrays and not set(lists) & set(self.formulas)
         self.overlap = overlap
         self.if_expanded = if_expanded
         self.portable = self.positions(portable)
@@ -162,7 +168,10 @@ class Op:
         return twin
 
     def __call__(self, *args: Any, out: Any = None) -> Tensor:
-        result: Tensor = self.run(args, out)
+        if out is None and isinstance(args[0], Tensor):
+            result: Tensor = args[0]._apply(self, args)
+        else:
+            result = self.run(args, out)
         return result
 
     def all(self, *args: Any, out: Any = None) -> tuple[Tensor, ...]:
@@ -216,12 +225,17 @@ class ViewOp(Op):
         self.tracked = tracked
         self.of_array = of_array
 
-    def run(self, args: tuple[Any, ...], out: Any) -> Any:
-        if not isinstance(args[0], Tensor):
-            if self.of_array is not None and _on_arrays.get():
-                return self.of_array(*args)
+    def __call__(self, *args: Any, out: Any = None) -> Tensor:
+        if isinstance(args[0], Tensor):
+            result: Tensor = args[0]._apply_view(self, args)
+        elif self.of_array is not None and _on_arrays.get():
+            result = self.of_array(*args)
+        else:
             raise self.not_a_tensor(0, args[0])
-        return args[0]._apply_view(self, args)
+        return result
+
+    def run(self, args: tuple[Any, ...], out: Any) -> Any:
+        return self(*args)
 
     def inplace(self, target: Tensor, *args: Any) -> Tensor:
         return target._apply_view_inplace(self, (target, *args))

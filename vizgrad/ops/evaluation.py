@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from vizgrad import layout
 from vizgrad.ops import dtypes
-from vizgrad.ops.declaration import Array, Op, Tensor, array_context
+from vizgrad.ops.declaration import NUMBERS, OPERANDS, Array, Op, Tensor, array_context
 from vizgrad.ops.promotion import result_type
 
 
@@ -23,33 +25,35 @@ def evaluate(
     if op.check is not None:
         op.check(*args)
     dtype = _common_dtype(op, args) if op.promote else None
-    shape = strides = None
+    strides = None
     if op.pointwise:
-        operands = tuple(
-            (tuple(arg.shape), arg.stride()) for arg in args if isinstance(arg, Tensor)
-        )
-        if any(isinstance(args[at], int | float) for at in op.operands if at not in op.scalars):
-            operands += (((), ()),)
-        shape, strides = layout.pointwise_layout(operands)
+        shape, strides = pointwise_layout(op, args)
     results = array_context().run(_forward, op, xp, arrays, dtype)
-    if shape is not None and results[0].shape != shape:
-        results[0] = xp.broadcast_to(results[0], shape)
+    if op.pointwise and results[0].shape != shape:
+        results[0] = xp.broadcast_to(results[0], shape).copy()
     if op.strides is not None:
         strides = op.strides(results[0].shape, *args)
-    for index, result in enumerate(results):
-        if not _is_fresh(xp, result, arrays):
-            results[index] = result.copy()
     return results, strides
+
+
+def pointwise_layout(op: Op, args: Sequence[Any]) -> tuple[layout.Shape, layout.Strides]:
+    operands = []
+    for position, arg in enumerate(args):
+        if isinstance(arg, Tensor):
+            operands.append((arg._array.shape, arg.stride()))
+        elif arg is not None and position in op.operands and position not in op.scalars:
+            operands.append(((), ()))  # PyTorch makes a 0-d tensor of this number.
+    return layout.pointwise_layout(tuple(operands))
 
 
 def _common_dtype(op: Op, args: Sequence[Any]) -> np.dtype[Any]:
     operands = []
     for position in op.operands:
         arg = args[position]
-        if position in op.lists:
-            operands += arg
-        elif isinstance(arg, Tensor | int | float | np.number | np.bool_):
+        if isinstance(arg, OPERANDS):
             operands.append(arg)
+        elif position in op.lists:
+            operands += arg
         elif arg is not None:
             raise op.not_a_tensor(position, arg)
     dtype = result_type(*operands)
@@ -59,47 +63,55 @@ def _common_dtype(op: Op, args: Sequence[Any]) -> np.dtype[Any]:
 
 
 def _forward(op: Op, xp: Any, arrays: list[Any], dtype: np.dtype[Any] | None) -> list[Array]:
+    operands = arrays
     if dtype is not None:
         # PyTorch does float16 arithmetic in float32, but compares in float16.
         wide = dtypes.float32.numpy if dtype.char == "e" and op.formulas else dtype
-        arrays = arrays.copy()
+        operands = arrays.copy()
         for position in op.operands:
-            arrays[position] = _cast(arrays[position], dtype, wide)
-    returned = op.forward(xp, *arrays)
-    results = list(map(xp.asarray, returned if isinstance(returned, tuple) else [returned]))
-    if dtype is not None:
-        for index, result in enumerate(results[: len(op.outputs)]):
-            if result.dtype.kind == "f" == dtype.kind:
-                results[index] = result.astype(dtype, copy=False)
+            operands[position] = _cast(arrays[position], wide)
+    returned = op.forward(xp, *operands)
+    results: list[Array] = []
+    for result in returned if type(returned) is tuple else (returned,):
+        result = xp.asarray(result)
+        if (
+            dtype is not None
+            and len(results) < len(op.outputs)
+            and result.dtype.kind == "f" == dtype.kind
+        ):
+            result = result.astype(dtype, copy=False)
+        results.append(result if _is_fresh(xp, result, arrays) else result.copy())
     return results
 
 
-def _cast(operand: Any, dtype: np.dtype[Any], wide: np.dtype[Any]) -> Any:
-    if operand is None:
-        return None
-    if isinstance(operand, list):
-        return [_cast(each, dtype, wide) for each in operand]
-    if not isinstance(operand, int | float | np.generic):
-        return operand.astype(wide, copy=False)
+def _cast(operand: Any, dtype: np.dtype[Any]) -> Any:
+    if type(operand) is list:
+        return [_cast(each, dtype) for each in operand]
+    if not isinstance(operand, NUMBERS):
+        return operand if operand is None else operand.astype(dtype, copy=False)
     if isinstance(operand, int) and not -(2**63) <= operand < 2**64:
         raise OverflowError("int too big to convert")
-    return np.array(operand).astype(wide)[()]  # An integer that does not fit wraps round.
+    return np.array(operand).astype(dtype)[()]  # An integer that does not fit wraps round.
 
 
 def _is_fresh(xp: Any, result: Array, arrays: Sequence[Any]) -> bool:
-    if result.base is not None and not result.flags.c_contiguous:
-        return False
-    if xp is np and not result.flags.writeable:
+    """Whether a tensor may take over `result`: it must be writable, and no input's memory."""
+    is_view = result.base is not None
+    if is_view and not (result.flags.c_contiguous and (xp is not np or result.flags.writeable)):
         return False
     for each in arrays:
-        for array in each if type(each) is list else (each,):
-            if result is array or (
-                result.base is not None
-                and type(array) is type(result)
-                and xp.may_share_memory(result, array)
-            ):
-                return False
+        if each is result or (type(each) is list and not _is_fresh(xp, result, each)):
+            return False
+        if is_view and type(each) is type(result) and xp.may_share_memory(result, each):
+            return False
     return True
+
+
+@cache
+def _limits(dtype: dtypes.dtype) -> tuple[float, float]:
+    if dtype.is_floating_point:
+        return float(np.finfo(dtype.numpy).min), float(np.finfo(dtype.numpy).max)
+    return np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max
 
 
 def checked_number(value: Any, dtype: dtypes.dtype) -> Any:
@@ -110,20 +122,15 @@ def checked_number(value: Any, dtype: dtypes.dtype) -> Any:
         raise ValueError("Overflow when unpacking long long")
     if dtype is dtypes.bool:
         return bool(value)
+    low, high = _limits(dtype)
     if dtype.is_floating_point:
-        fits = not float(np.finfo(dtype.numpy).max) < abs(value) < float("inf")
+        fits = not high < abs(value) < math.inf
     else:
-        limits = np.iinfo(dtype.numpy)
-        wraps = isinstance(value, int) and not dtype.is_signed
-        fits = (-limits.max if wraps else limits.min) <= value <= limits.max
+        fits = (-high if isinstance(value, int) and not low else low) <= value <= high
     if not fits:
         spelling = {"float16": "c10::Half", "float32": "float", "int32": "int"}
         name = spelling.get(dtype.name, f"{dtype.name}_t")
         raise RuntimeError(f"value cannot be converted to type {name} without overflow")
-    return (
-        value
-        if dtype.is_floating_point
-        else int(value) % 256
-        if dtype is dtypes.uint8
-        else int(value)
-    )
+    if dtype.is_floating_point:
+        return value
+    return int(value) % 256 if dtype is dtypes.uint8 else int(value)

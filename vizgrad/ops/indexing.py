@@ -18,16 +18,19 @@ from vizgrad.ops import dtypes
 from vizgrad.ops.arguments import first_outside
 from vizgrad.ops.cautions import warn
 from vizgrad.ops.construct import array_from
-from vizgrad.ops.copies import NEW_TENSOR, copy_, fill_
+from vizgrad.ops.copies import COPY, FILL_TENSOR_, NEW_TENSOR, copy_, fill_
 from vizgrad.ops.declaration import Array, Op, Tensor, type_name
 from vizgrad.ops.evaluation import checked_number
 from vizgrad.ops.pointwise.choices import EXPANDED_TARGET
 from vizgrad.ops.scatter import add_at
-from vizgrad.ops.views.single import ALIAS, END, SELECT, SLICE, UNSQUEEZE, VIEW, expand
+from vizgrad.ops.views.shapes import VIEW, expand
+from vizgrad.ops.views.single import ALIAS, END, SELECT, SLICE, UNSQUEEZE
 
 __all__ = ["index_put", "index_put_"]
 
 Indices = list[Tensor | None]
+_ASSIGNABLE = Tensor, float, int, np.integer
+_BASIC = frozenset((int, slice, bool, type(None), EllipsisType))
 
 
 def _numpy_key(xp: Any, shape: layout.Shape, indices: Sequence[Array | None]) -> tuple[Any, ...]:
@@ -39,8 +42,8 @@ def _numpy_key(xp: Any, shape: layout.Shape, indices: Sequence[Array | None]) ->
         elif index.dtype.char in "?B":
             if index.dtype.char == "B":
                 warn(
-                    "indexing with dtype torch.uint8 is now deprecated, please use a dtype torch.bool "
-                    "instead."
+                    "indexing with dtype torch.uint8 is now deprecated, please use a dtype "
+                    "torch.bool instead."
                 )
             for at, size in enumerate(index.shape):
                 if size != shape[len(key) + at]:
@@ -55,8 +58,8 @@ def _numpy_key(xp: Any, shape: layout.Shape, indices: Sequence[Array | None]) ->
             raise IndexError("tensors used as indices must be long, int, byte or bool tensors")
     arrays = [(dim, each) for dim, each in enumerate(key) if not isinstance(each, slice)]
     try:
-        picked = np.broadcast_shapes(*(each.shape for _, each in arrays))
-    except ValueError:
+        picked = layout.broadcast_shapes(*[each.shape for _, each in arrays])
+    except RuntimeError:
         raise IndexError(
             "shape mismatch: indexing tensors could not be broadcast together with shapes "
             + ", ".join(str(list(each.shape)) for _, each in arrays)
@@ -75,7 +78,7 @@ def _numpy_key(xp: Any, shape: layout.Shape, indices: Sequence[Array | None]) ->
 def _picked_shape(shape: layout.Shape, key: tuple[Any, ...]) -> layout.Shape:
     """The picked elements' dimensions replace the indexed ones if those are adjacent, else lead."""
     dims = [dim for dim, each in enumerate(key) if not isinstance(each, slice)]
-    picked = np.broadcast_shapes(*(key[dim].shape for dim in dims))
+    picked = layout.broadcast_shapes(*[key[dim].shape for dim in dims])
     rest = tuple(size for dim, size in enumerate(shape) if dim not in dims)
     at = dims[0] if dims[-1] - dims[0] + 1 == len(dims) else 0
     return rest[:at] + picked + rest[at:]
@@ -83,6 +86,12 @@ def _picked_shape(shape: layout.Shape, key: tuple[Any, ...]) -> layout.Shape:
 
 def _picked_strides(shape: layout.Shape, input: Tensor, indices: Indices) -> layout.Strides:
     """The result follows the input's order in memory, and then the indices'."""
+    if (
+        input.is_contiguous()
+        and 1 not in shape
+        and all(i is None or i.is_contiguous() for i in indices)
+    ):
+        return layout.contiguous_strides(shape)
     dims: list[int] = []
     picks: list[tuple[layout.Shape, layout.Strides]] = []
     dim = 0
@@ -132,6 +141,14 @@ def _deprecations(input: Tensor, indices: Indices, values: Tensor, accumulate: b
     return messages
 
 
+def index_put_into_zeros(values: Any, shape: layout.Shape, indices: Any) -> Any:
+    if isinstance(values, Tensor):
+        return values.new_zeros(shape).index_put_(indices, values, accumulate=True)
+    zeros = np.zeros(shape, values.dtype)
+    np.add.at(zeros, _numpy_key(np, shape, indices), values)
+    return zeros
+
+
 INDEX: Op = Op(
     "index",
     "IndexBackward0",
@@ -139,9 +156,8 @@ INDEX: Op = Op(
     strides=_picked_strides,
     lists=("indices",),
     portable=("indices",),
-    input=lambda grad, input_shape, indices: grad.new_zeros(input_shape).index_put_(
-        indices, grad, accumulate=True
-    ),
+    on_arrays=True,
+    input=lambda grad, input_shape, indices: index_put_into_zeros(grad, input_shape, indices),
 )
 INDEX_PUT = Op(
     "index_put",
@@ -188,23 +204,23 @@ def _is_mask(index: Tensor) -> bool:
 
 
 def _dims_taken(item: Any) -> int:
-    if isinstance(item, Tensor):
-        return item.ndim if _is_mask(item) else 1
-    return 0 if item is None or item is Ellipsis or isinstance(item, bool) else 1
+    if type(item) in _BASIC:
+        return type(item) is int or type(item) is slice
+    return item._array.ndim if _is_mask(item) else 1
 
 
 def _normalized(input: Tensor, item: Any) -> Any:
-    """One part of a key, as an int, bool, slice, None, `...` or tensor."""
-    if item is None or item is Ellipsis or isinstance(item, int | slice):
-        return item
-    if isinstance(item, np.integer | np.bool_):
-        return item.item()
-    if isinstance(item, list | tuple | range | np.ndarray):
+    """A part of a key that is not basic, as an int, a bool or a tensor."""
+    if isinstance(item, Tensor):
+        pass
+    elif isinstance(item, np.integer | np.bool_ | int):
+        return bool(item) if isinstance(item, np.bool_) else int(item)
+    elif isinstance(item, list | tuple | range | np.ndarray):
         array = array_from(item, None)
         if array.dtype.kind != "b" and array.dtype.char != "B":
             array = array.astype("int64")
         item = NEW_TENSOR(input, array, None)
-    if not isinstance(item, Tensor):
+    else:
         raise IndexError(
             "only integers, slices (`:`), ellipsis (`...`), None and long or byte Variables are "
             f"valid indices (got {type_name(item)})"
@@ -273,11 +289,12 @@ def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, Indices]:
     """The view that the key's basic parts give, and the tensors left to index that view with."""
     if not isinstance(key, tuple):
         key = _from_list(key) if isinstance(key, list) else (key,)
-    items = [_normalized(input, item) for item in key]
+    items = [item if type(item) in _BASIC else _normalized(input, item) for item in key]
     spare = input.ndim - sum(map(_dims_taken, items))
     if spare < 0:
         raise IndexError(f"too many indices for tensor of dimension {input.ndim}")
-    view, dim, indices = input, 0, Indices()
+    view, dim = input, 0
+    indices: Indices = []
     for position, item in enumerate(items):
         if item is Ellipsis:
             if any(other is Ellipsis for other in items[:position]) and position < len(items) - 1:
@@ -315,17 +332,22 @@ def get_item(input: Tensor, key: Any) -> Tensor:
 
 
 def set_item(input: Tensor, key: Any, value: Any) -> None:
-    if not isinstance(value, Tensor | int | float | np.integer):
+    if not isinstance(value, _ASSIGNABLE):
         raise TypeError(f"can't assign a {type_name(value)} to a {input.type()}")
     if key is False:
         return
-    indices = Indices()
+    indices: Indices = []
     if type(key) is slice:
         view = _slice(input, 0, key, always=False)
     elif type(key) is int:
         view = _select(input, 0, key, 0)
     else:
         view, indices = _apply_basic(input, None if key is True else key)
+    if not isinstance(value, Tensor) and not indices:
+        # PyTorch makes a 0-d tensor of the number, and the node's name shows it.
+        op = FILL_TENSOR_ if view._array.ndim else COPY
+        op.inplace(view, checked_number(value, input.dtype))
+        return
     if not isinstance(value, Tensor):
         value = NEW_TENSOR(
             input, np.array(checked_number(value, input.dtype), input.dtype.numpy), None

@@ -31,7 +31,7 @@ def can_cast(from_: dtype, to: dtype) -> bool:
 
 
 def number_type(number: object) -> dtype:
-    if isinstance(number, float | np.floating):
+    if type(number) is float or isinstance(number, np.floating | float):
         return dtypes.get_default_dtype()
     if isinstance(number, bool | np.bool_):
         return dtypes.bool
@@ -42,6 +42,9 @@ def number_type(number: object) -> dtype:
 
 def result_type(*operands: Tensor | Number) -> dtype:
     """Tensors outrank 0-d tensors, which outrank numbers, unless those are of a higher kind."""
+    first = operands[0]
+    if len(operands) == 1 and isinstance(first, Tensor):
+        return first.dtype
     by_rank: list[dtype | None] = [None, None, None]
     for operand in operands:
         if isinstance(operand, Tensor):

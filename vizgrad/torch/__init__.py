@@ -12,6 +12,8 @@ from vizgrad.core import generator as _generators
 from vizgrad.core.generator import Generator as Generator
 from vizgrad.core.modes import enable_grad as enable_grad
 from vizgrad.core.modes import inference_mode as inference_mode
+from vizgrad.core.modes import is_anomaly_check_nan_enabled as is_anomaly_check_nan_enabled
+from vizgrad.core.modes import is_anomaly_enabled as is_anomaly_enabled
 from vizgrad.core.modes import is_grad_enabled as is_grad_enabled
 from vizgrad.core.modes import is_inference_mode_enabled as is_inference_mode_enabled
 from vizgrad.core.modes import no_grad as no_grad

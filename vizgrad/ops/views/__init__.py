@@ -1,26 +1,21 @@
 """Every view operation, under PyTorch's names. `methods` binds them to tensors."""
 
 from vizgrad.ops.views.several import chunk, split, split_with_sizes, unbind, unsafe_chunk
+from vizgrad.ops.views.shapes import broadcast_tensors, expand, flatten, ravel, reshape, unflatten
+from vizgrad.ops.views.shapes import unsafe_view as unsafe_view
 from vizgrad.ops.views.single import (
     as_strided,
     as_strided_,
-    broadcast_tensors,
     diagonal,
-    expand,
-    flatten,
     movedim,
     narrow,
     permute,
-    ravel,
-    reshape,
     select,
     squeeze,
     t,
     transpose,
-    unflatten,
     unsqueeze,
 )
-from vizgrad.ops.views.single import unsafe_view as unsafe_view
 
 broadcast_to = expand
 moveaxis = movedim

@@ -8,7 +8,7 @@ from typing import Any
 from vizgrad.ops import indexing
 from vizgrad.ops.cautions import warn_once
 from vizgrad.ops.declaration import Tensor
-from vizgrad.ops.views import several, single
+from vizgrad.ops.views import several, shapes, single
 
 
 class ViewMethods:
@@ -17,29 +17,29 @@ class ViewMethods:
     as_strided = single.as_strided
     as_strided_ = single.as_strided_
     diagonal = single.diagonal
-    expand = broadcast_to = single.expand
-    expand_as = single.expand_as
-    flatten = single.flatten
+    expand = broadcast_to = shapes.expand
+    expand_as = shapes.expand_as
+    flatten = shapes.flatten
     movedim = moveaxis = single.movedim
     narrow = single.narrow
     permute = single.permute
-    ravel = single.ravel
-    reshape = single.reshape
-    reshape_as = single.reshape_as
+    ravel = shapes.ravel
+    reshape = shapes.reshape
+    reshape_as = shapes.reshape_as
     select = single.select
     squeeze = single.squeeze
     squeeze_ = single.squeeze_
-    sum_to_size = single.sum_to_size
+    sum_to_size = shapes.sum_to_size
     t = single.t
     t_ = single.t_
     transpose = swapaxes = swapdims = single.transpose
     transpose_ = single.transpose_
-    unflatten = single.unflatten
+    unflatten = shapes.unflatten
     unfold = single.unfold
     unsqueeze = single.unsqueeze
     unsqueeze_ = single.unsqueeze_
-    view = single.view
-    view_as = single.view_as
+    view = shapes.view
+    view_as = shapes.view_as
     chunk = several.chunk
     split_with_sizes = several.split_with_sizes
     unbind = several.unbind

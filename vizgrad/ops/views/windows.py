@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 
 from vizgrad import layout
@@ -44,7 +45,8 @@ def transposed(input: Geometry, dim0: int, dim1: int) -> Geometry:
     return permuted(input, dims)
 
 
-def squeezed(input: Geometry, dim: Sequence[int]) -> Geometry:
+@lru_cache(maxsize=4096)
+def squeezed(input: Geometry, dim: Shape) -> Geometry:
     return permuted(input, [at for at, size in enumerate(input[0]) if size != 1 or at not in dim])
 
 
@@ -54,6 +56,7 @@ def unsqueezed(input: Geometry, dim: int) -> Geometry:
     return (*shape[:dim], 1, *shape[dim:]), (*strides[:dim], stride, *strides[dim:]), offset
 
 
+@lru_cache(maxsize=4096)
 def reshaped(input: Geometry, size: Shape) -> Geometry:
     shape, strides, offset = input
     size = layout.infer_size(size, prod(shape))
@@ -66,6 +69,7 @@ def reshaped(input: Geometry, size: Shape) -> Geometry:
     return size, new_strides, offset
 
 
+@lru_cache(maxsize=4096)
 def expanded(input: Geometry, size: Shape) -> Geometry:
     shape, strides, offset = input
     added = len(size) - len(shape)

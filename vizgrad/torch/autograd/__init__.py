@@ -12,8 +12,6 @@ from vizgrad.ops.unsupported import refuse_other_names
 from vizgrad.torch.autograd import function, graph
 from vizgrad.torch.autograd.anomaly_mode import (
     detect_anomaly,
-    is_anomaly_check_nan_enabled,
-    is_anomaly_enabled,
     set_detect_anomaly,
 )
 from vizgrad.torch.autograd.gradcheck import gradcheck, gradgradcheck
@@ -30,8 +28,6 @@ __all__ = [
     "gradgradcheck",
     "graph",
     "inference_mode",
-    "is_anomaly_check_nan_enabled",
-    "is_anomaly_enabled",
     "no_grad",
     "set_detect_anomaly",
     "set_grad_enabled",

@@ -7,14 +7,6 @@ from vizgrad.core import errors, modes
 __all__ = ["detect_anomaly", "set_detect_anomaly"]
 
 
-def is_anomaly_enabled() -> bool:
-    return modes.detect_anomaly
-
-
-def is_anomaly_check_nan_enabled() -> bool:
-    return modes.check_nan
-
-
 class set_detect_anomaly:
     """Switch anomaly mode at once; as a context manager, only for that scope."""
 
