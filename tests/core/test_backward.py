@@ -113,6 +113,12 @@ def test_grad_runs_only_the_nodes_that_lead_to_its_inputs(torch):
     assert x.grad is None
 
 
+def test_an_edge_can_stand_for_an_input(torch):
+    y = leaf(torch) * 2
+    edge, loss = torch.autograd.graph.get_gradient_edge(y), (y * 5).sum()
+    assert torch.autograd.grad(loss, edge)[0].tolist() == [5, 5, 5]
+
+
 def test_a_hook_runs_after_accumulation(torch):
     x, seen = leaf(torch), []
     x.register_post_accumulate_grad_hook(lambda tensor: seen.append(tensor.grad.tolist()))

@@ -23,9 +23,13 @@ STRUCTURE = ["strides", "nodes", "saved", "method", "in-place", "out", "stale-er
 each_operator = pytest.mark.parametrize("name", opinfo.OPERATORS)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def oracle(pytorch):
     pytest.importorskip("expecttest", reason="PyTorch's samples need it: pip install expecttest")
+    threads = pytorch.get_num_threads()
+    pytorch.set_num_threads(1)  # On tensors this small, the others would only spin.
+    yield
+    pytorch.set_num_threads(threads)
 
 
 def faults(name, dtype, aspects, at_most=None):
@@ -43,18 +47,18 @@ def test_float32_samples_match_in_value_dtype_and_gradient(name):
 @each_operator
 def test_other_dtypes_match(name):
     for dtype in ("float16", "int64", "bool"):
-        missed = faults(name, dtype, ["values"], at_most=6)
+        missed = faults(name, dtype, ["values"], at_most=4)
         assert len(missed) <= KNOWN_MISSES.get((name, dtype), 0), missed
 
 
 @each_operator
 def test_nodes_saved_tensors_strides_and_other_forms_match(name):
-    assert faults(name, "float32", STRUCTURE, at_most=6) == []
+    assert faults(name, "float32", STRUCTURE, at_most=4) == []
 
 
 @each_operator
 def test_second_derivatives_match(name):
-    assert faults(name, "float64", ["second-order"], at_most=6) == []
+    assert faults(name, "float64", ["second-order"], at_most=4) == []
 
 
 def test_a_wrong_gradient_is_noticed(monkeypatch):

@@ -19,9 +19,10 @@ from vizgrad.core import backend
 
 OPERATORS = (Path(__file__).parents[1] / "cases" / "operators.txt").read_text().split()
 DTYPES = ("float32", "float64", "float16", "int64", "bool")
-# Both relative and absolute. An error is also allowed in proportion to the largest element,
+# Both relative and absolute. The absolute part grows with the median element, if that is over 1,
 # because a sum that cancels keeps the rounding of its terms.
 TOLERANCE = {"float64": 1e-9, "float32": 1e-5, "float16": 4e-3}
+GRADCHECK_ELEMENTS = 400  # It builds whole Jacobians.
 
 
 class Mismatch(AssertionError):
@@ -241,7 +242,7 @@ def observe_second_order(call):
 
 
 def observe_gradgradcheck(call):
-    if not call.tracked or sum(t.numel() for t in call.tracked) > 40:
+    if not call.tracked or sum(t.numel() for t in call.tracked) > GRADCHECK_ELEMENTS:
         raise NotApplicable
     original = call.args, call.kwargs
 
@@ -257,7 +258,7 @@ def observe_gradgradcheck(call):
         call.args, call.kwargs = substitute(original, new)
         return tuple(tensor for tensor in leaves(call()) if tensor.dtype.is_floating_point)
 
-    if sum(t.numel() for t in function(*call.tracked)) > 100:
+    if sum(t.numel() for t in function(*call.tracked)) > GRADCHECK_ELEMENTS:
         raise NotApplicable
     return call.engine.autograd.gradgradcheck(function, tuple(call.tracked))
 

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from vizgrad.core import errors, modes
 from vizgrad.core.engine import GraphTask
-from vizgrad.core.graph import Link
+from vizgrad.core.graph import Link, Node
 from vizgrad.ops.declaration import Tensor
 
+
+class GradientEdge(NamedTuple):
+    """Stands for a tensor among `inputs`, without keeping it alive."""
+
+    node: Node | None
+    output_nr: int
+
+
+Inputs = Tensor | GradientEdge | Sequence[Tensor | GradientEdge]
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
 
@@ -20,7 +29,7 @@ def backward(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     *,
-    inputs: Tensors | None = None,
+    inputs: Inputs | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or only of `inputs`."""
     roots, grads = _start(_several(tensors), grad_tensors)
@@ -40,7 +49,7 @@ def backward(
 
 def grad(
     outputs: Tensors,
-    inputs: Tensors,
+    inputs: Inputs,
     grad_outputs: Gradients = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
@@ -78,10 +87,12 @@ def grad(
 def _several(value: Any) -> tuple[Any, ...]:
     if isinstance(value, Mapping):
         return tuple(value.values())
-    return (value,) if isinstance(value, Tensor) else tuple(value)
+    return (value,) if isinstance(value, Tensor | GradientEdge) else tuple(value)
 
 
-def _target(tensor: Tensor) -> Link:
+def _target(tensor: Tensor | GradientEdge) -> Link:
+    if isinstance(tensor, GradientEdge):
+        return tensor
     if not isinstance(tensor, Tensor):
         raise TypeError(f"all inputs have to be Tensors, but got {type(tensor).__name__}")
     if not tensor.requires_grad:

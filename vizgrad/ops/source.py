@@ -48,7 +48,8 @@ class _Rename(ast.NodeTransformer):
 
 
 def _text(expression: ast.expr, names: Mapping[str, ast.expr]) -> str:
-    return ast.unparse(_Rename(names).visit(copy.deepcopy(expression))).replace("xp.", "")
+    text = ast.unparse(_Rename(names).visit(copy.deepcopy(expression)))
+    return text.replace(".forward(xp, ", "(").replace("xp.", "")
 
 
 def text_of(formula: Formula) -> str:
@@ -57,9 +58,10 @@ def text_of(formula: Formula) -> str:
     if expression is None:
         return f"{formula.__name__.lstrip('_')}({', '.join(parameters(formula))})"
     ops = {name: op for name, op in formula.__globals__.items() if isinstance(op, Op)}
+    names: dict[str, ast.expr] = {name: ast.Name(op.name) for name, op in ops.items()}
     match expression:
         # The call of a fused kernel explains nothing, so show what that kernel computes.
         case ast.Call(ast.Name(name), arguments) if name in ops and name.endswith("_BACKWARD"):
             if body := _expression(ops[name].forward):
-                return _text(body, dict(zip(ops[name].arguments, arguments, strict=True)))
-    return _text(expression, {name: ast.Name(op.name) for name, op in ops.items()})
+                return _text(body, names | dict(zip(ops[name].arguments, arguments, strict=True)))
+    return _text(expression, names)

@@ -9,7 +9,7 @@ from typing import Any
 from vizgrad.ops.copies import zeros_like
 from vizgrad.ops.declaration import Array, Formula, Op, Promotion, Tensor
 from vizgrad.ops.pointwise import special
-from vizgrad.ops.pointwise.choices import isfinite
+from vizgrad.ops.pointwise.choices import WHERE, isfinite
 from vizgrad.ops.pointwise.forms import Function, unary
 from vizgrad.ops.rounding import rounded_once
 
@@ -44,7 +44,7 @@ SIGMOID_BACKWARD: Op = _fused(
 )
 THRESHOLD_BACKWARD: Op = _fused(
     "threshold",
-    lambda xp, grad_output, input: xp.where(input <= 0, 0, grad_output),
+    lambda xp, grad_output, input: WHERE.forward(xp, input <= 0, 0, grad_output),
     grad_output=lambda grad, input: THRESHOLD_BACKWARD(grad, input),
     input=lambda grad: zeros_like(grad),
 )

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from vizgrad.core import modes
+from vizgrad.core.backward import GradientEdge
 from vizgrad.core.graph import Node
 from vizgrad.core.tensor import Tensor
 from vizgrad.ops.unsupported import refuse_other_names
@@ -30,11 +31,6 @@ class saved_tensors_hooks:
 
     def __exit__(self, *exception: object) -> None:
         modes.local.state.saved_hooks.pop()
-
-
-class GradientEdge(NamedTuple):
-    node: Node | None
-    output_nr: int
 
 
 def get_gradient_edge(tensor: Tensor) -> GradientEdge:
