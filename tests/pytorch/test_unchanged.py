@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from tests.support.watching import STYLES, telling
+from tests.support.watching import STYLES, one_thread, telling
 from vizgrad.capture.journal import Journal
 from vizgrad.diagnose import DiagnosedTrace
 
@@ -308,7 +308,8 @@ def threads(torch):
 @pytest.fixture
 def no_collector():
     gc.disable()
-    yield
+    with one_thread():
+        yield
     gc.enable()
 
 
@@ -332,8 +333,10 @@ def test_stopping_puts_pytorch_back_as_it_was(pytorch):
     with watched("full"):
         pytorch.ones(1)
     before = [dict(vars(owner)) for owner in owners]
+    builtins = dict(pytorch.jit._builtins._get_builtin_table())
     with watched("full"):
         loss = pytorch.ones(2, requires_grad=True).exp().sum()
     assert [dict(vars(owner)) for owner in owners] == before
+    assert pytorch.jit._builtins._get_builtin_table() == builtins
     assert not pytorch.overrides.has_torch_function((loss,))
     loss.backward()

@@ -1,6 +1,7 @@
 """Runs scripts on real PyTorch in the test's own process, which imports it only once."""
 
 import warnings
+from contextlib import contextmanager
 from unittest import mock
 
 from vizgrad.diagnose import DiagnosedTrace
@@ -11,15 +12,29 @@ from vizgrad.runner.script import Script
 STYLES = ("full", "check", "long")
 
 
-def telling(style):
+def telling(style, told=0):
     from vizgrad.capture.pytorch import backlog
 
-    return mock.patch.object(backlog, "TOLD_AT_ONCE", 0 if style == "long" else 10**9)
+    return mock.patch.object(backlog, "TOLD_AT_ONCE", told if style == "long" else 10**9)
 
 
-def watch(path, style="full"):
+@contextmanager
+def one_thread():
+    """Idle threads spin, which costs small models far more than they gain."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def watch(path, style="full", told=0):
+    """In a long run, the first `told` calls are told at once."""
     trace = DiagnosedTrace()
-    with telling(style), warnings.catch_warnings(action="ignore"):
+    with telling(style, told), one_thread(), warnings.catch_warnings(action="ignore"):
         script = Script(str(path), engine="pytorch")
         execute(script, trace.extend, values=style == "full", capture_output=True)
     return trace

@@ -74,6 +74,10 @@ class PyTorchRecorder:
             else:
                 setattr(owner, name, original)
 
+        builtins = private.script_builtins()
+        if id(original) in builtins:  # TorchScript must take the one for the other
+            builtins[id(replacement)] = builtins[id(original)]
+            self._undo.callback(builtins.pop, id(replacement))
         setattr(owner, name, replacement)
         self._undo.callback(restore)
 

@@ -185,7 +185,6 @@ def _without_our_mode(mode: Mode, has_torch_function: Function) -> Function:
         with mode.lifted():
             return has_torch_function(tensors)
 
-    private.declare_builtin(ask, "aten::has_torch_function")
     return ask
 
 
@@ -211,6 +210,4 @@ def _then(afterwards: Callable[[], object], function: Function) -> Function:
             afterwards()
         return result
 
-    if function.__name__ == "manual_seed":
-        private.declare_builtin(followed, "aten::manual_seed")
     return followed
