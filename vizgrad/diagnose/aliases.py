@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 from vizgrad.diagnose.findings import Note
 from vizgrad.diagnose.wording import alias_name, same_call
@@ -37,10 +36,10 @@ def tensor_ids(saved: TensorState | None, written: TensorState | None) -> tuple[
 def alias_notes(state: State, chain: Chain, used: Moment) -> Iterator[Note]:
     """One note for each link that the user wrote. `used` is when the chain's end was used."""
     source = alias_name(state, chain[0]) if chain else ""
-    for link, following in pairwise((*chain[1:], None)):
+    for link in chain[1:]:
         name = alias_name(state, link)
         within_the_call = same_call(link.made, used) and not link.name
-        part_of_next = following is not None and not link.name and link.op not in _RELATIONS
+        part_of_next = link is not chain[-1] and not link.name and link.op not in _RELATIONS
         if within_the_call or part_of_next or not name or name == source == link.name:
             continue
         relation = _RELATIONS.get(link.op, "is a view of {}")

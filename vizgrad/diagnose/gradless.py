@@ -62,7 +62,10 @@ def why_untracked(state: State, tensor: TensorState) -> str:
 
 def describe_cut(state: State, cut: Cut) -> str:
     """A clause such as "line 4 detached h"."""
-    line, source = line_of(state, cut.at), cut.source or "a tensor"
+    line, source = (
+        line_of(state, cut.at),
+        cut.source or (cut.at.site and cut.at.site.subject) or "a tensor",
+    )
     result = expression_of(cut.at) or "its result"
     return {
         "detach": f"{line} detached {source}",

@@ -11,7 +11,15 @@ from vizgrad.diagnose import aliases
 from vizgrad.diagnose.findings import Finding, Note
 from vizgrad.diagnose.gradless import describe_cut, is_leaf, why_untracked
 from vizgrad.diagnose.graph import carried_over, name_of_node
-from vizgrad.diagnose.wording import by_module, in_iteration, line_of, name_of, sentence, story
+from vizgrad.diagnose.wording import (
+    by_module,
+    carrier_notes,
+    in_iteration,
+    line_of,
+    name_of,
+    sentence,
+    story,
+)
 from vizgrad.trace import Moment, State
 from vizgrad.trace import events as ev
 from vizgrad.trace.records import Cut, NodeState, TensorState
@@ -195,9 +203,7 @@ def _freed_graph(r: Refusal) -> None:
     saves = f"{name_of_node(node)} saves its tensors here{in_iteration(node.made)}"
     r.notes += [Note(node.made, saves, "saved")]
     r.notes += [Note(freed, f"this backward frees them{in_iteration(freed)}", "write")]
-    for entry in r.carried:
-        name = entry.tensor_name or "this result"
-        r.notes.append(Note(entry.made, f"{name} carries this history into the next iteration"))
+    r.notes += carrier_notes(r.carried)
     r.refuse("needed again here")
     if r.carried:
         advice = (
@@ -217,6 +223,8 @@ def _freed_graph(r: Refusal) -> None:
 def _no_history(r: Refusal) -> None:
     state = r.state
     name = r.blame(lambda tensor: not state.requires_grad(tensor))
+    is_named = r.culprit is not None and bool(r.culprit.name)
+    name = name if is_named else "the result"
     r.headline = f"{name} does not require grad, so there is no graph to go back through"
     cut = r.culprit.cut if r.culprit else None
     if cut is not None:
@@ -229,7 +237,7 @@ def _no_history(r: Refusal) -> None:
             )
     elif r.culprit is not None:
         origin = r.culprit.origin
-        r.explanation = [f"{name} has no history: {why_untracked(state, r.culprit)}."]
+        r.explanation = [f"There is no history: {why_untracked(state, r.culprit)}."]
         if origin is not None:
             text = f"{origin.name or 'this tensor'} is made without requires_grad=True"
             r.notes.append(Note(origin.made, text, "write"))
@@ -237,7 +245,8 @@ def _no_history(r: Refusal) -> None:
                 "Ask for gradients where the tensor is made. A tensor rebuilt from .item(), "
                 ".tolist() or NumPy has lost its history; use torch.stack or torch.cat instead."
             )
-    r.note_origin(f"{name} is computed without a grad_fn")
+    if is_named and r.culprit is not None and r.culprit.info.inputs:
+        r.note_origin(f"{name} is computed without a grad_fn")
     r.refuse()
 
 

@@ -14,6 +14,7 @@ from vizgrad.diagnose.findings import Finding, Kind, Note
 from vizgrad.diagnose.graph import carried_over, name_of_node
 from vizgrad.diagnose.wording import (
     by_module,
+    carrier_notes,
     in_iteration,
     is_library_module,
     line_of,
@@ -26,7 +27,7 @@ from vizgrad.diagnose.writes import how_it_wrote, regions_meet, why_unnoticed
 from vizgrad.trace import Moment, State
 from vizgrad.trace.records import BackwardState, NodeState, SavedState, TensorState, Touch, Write
 
-_UNREADABLE = re.compile(r"_backward\(|_strides")  # a call of a kernel explains nothing
+_UNREADABLE = re.compile(r"_backward\(|_strides|_shape|.{70}")  # such a formula explains nothing
 
 
 @dataclass
@@ -80,11 +81,15 @@ class Spoiled:
                 return name
         return saved.info.name if saved.info.name.startswith("ctx.") else "a tensor of its own"
 
+    @property
+    def ran_before(self) -> bool:
+        """Whether an earlier backward has been through the node, and kept the graph."""
+        return self.node.ran is not None
+
     @cached_property
     def carried(self) -> list[NodeState]:
         """Where history runs back to an iteration whose own backward came before the write."""
-        ran = self.node.ran
-        if self.backward is None or ran is None or ran.index > self.backward.began.index:
+        if self.backward is None or not self.ran_before:
             return []
         return carried_over(self.state, self.backward, self.node)
 
@@ -146,9 +151,7 @@ class Spoiled:
             yield Note(touch.at, self._written(touch), "write")
         if self._restorer is not None:
             yield Note(self._restorer, f"the old values are put back{in_iteration(self._restorer)}")
-        for node in self.carried:
-            name = node.tensor_name or "this result"
-            yield Note(node.made, f"{name} carries this history into the next iteration")
+        yield from carrier_notes(self.carried)
         if self.backward is not None:
             began = self.backward.began
             yield Note(began, f"needed here{in_iteration(began)}{self._by_then()}", "needed")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from pathlib import PurePath
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from vizgrad.diagnose.findings import Note
 from vizgrad.trace import Moment, State
-from vizgrad.trace.records import Alias, TensorState
+from vizgrad.trace.records import Alias, NodeState, TensorState
 
 _LONGEST_NAME = 32
 _CALLERS_SHOWN = 2
@@ -47,9 +48,13 @@ def is_library_module(at: Moment) -> bool:
 
 
 def in_iteration(at: Moment) -> str:
-    """Such as " in iteration 2", or " in iteration 2.1" in nested loops."""
-    counts = at.step.iterations
-    return f" in iteration {'.'.join(map(str, counts))}" if counts else ""
+    """Such as " in iteration 2", or " in iteration 2 (inner loop: 1)"."""
+    if not at.step.iterations:
+        return ""
+    outer, *inner = at.step.iterations
+    return f" in iteration {outer}" + (
+        f" (inner loop: {', '.join(map(str, inner))})" if inner else ""
+    )
 
 
 def same_call(first: Moment, second: Moment) -> bool:
@@ -72,6 +77,8 @@ def _made_by(alias: Alias) -> str:
     site = alias.made.site
     if not alias.op or site is None or is_library_module(alias.made) or " = " in site.text:
         return ""
+    if loop := re.fullmatch(r"for (\w+) in .*|(.*):", site.text):
+        return loop[1] or ""
     return expression_of(alias.made)
 
 
@@ -91,6 +98,17 @@ def name_of(state: State, tensor: TensorState | None, used: Moment | None = None
 
 def root(tensor: TensorState) -> int:
     return tensor.lineage[0].tensor if tensor.lineage else tensor.info.id
+
+
+def carrier_notes(carried: Iterable[NodeState]) -> list[Note]:
+    notes = {node.made.step.place: node for node in sorted(carried, key=lambda n: n.tensor_name)}
+    return [
+        Note(
+            node.made,
+            f"{node.tensor_name or 'this result'} takes this history to the next iteration",
+        )
+        for node in notes.values()
+    ]
 
 
 def story(notes: Iterable[Note]) -> list[Note]:

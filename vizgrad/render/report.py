@@ -8,7 +8,7 @@ import re
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import count, groupby
 from typing import TYPE_CHECKING, Any, TextIO
 
 from vizgrad.diagnose import Diagnosis, Finding, Fix, Note
@@ -35,6 +35,8 @@ _ROLES: dict[Role, str] = {
     "needed": "yellow",
     "context": "dim",
 }
+_SIGNS = {"+": "green", "-": "red", " ": ""}
+_GLUE = "\ue000"  # stands in for a space that must not break
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
@@ -135,26 +137,25 @@ def _styled(lines: Iterable[Line]) -> Text:
     return Text("\n").join(Text.assemble(*line) for line in pieces)
 
 
+def _wrap(text: str, width: int, first: str = "", rest: str = "") -> list[str]:
+    """Names, paths and `code` are never broken."""
+    glued = re.sub(r"`[^`]{1,60}`", lambda code: code[0].replace(" ", _GLUE), text)
+    wrapper = textwrap.TextWrapper(
+        max(width, 30), first, rest, break_long_words=False, break_on_hyphens=False
+    )
+    return [line.replace(_GLUE, " ") for line in wrapper.wrap(glued)]
+
+
 def _wrapped(text: str, width: int, style: str = "", indent: str = "  ") -> Iterator[Line]:
-    for line in textwrap.wrap(
-        text, max(width - len(indent), 20), break_long_words=False, break_on_hyphens=False
-    ):
-        yield [(indent + line, style)]
+    return ([(line, style)] for line in _wrap(text, width, indent, indent))
 
 
 def _labelled(label: str, text: str, width: int, style: str, indent: str = "") -> Iterator[Line]:
     """A paragraph that opens with a coloured label, and hangs under it."""
-    first, *rest = textwrap.wrap(
-        f"{label}: {text}",
-        max(width, 40),
-        initial_indent=indent,
-        subsequent_indent=indent + "  ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    split = len(indent) + len(label) + 1
-    yield [(first[:split], style), (first[split:], "" if indent else "bold")]
-    yield from ([(line, "" if indent else "bold")] for line in rest)
+    first, *rest = _wrap(f"{label}: {text}", width, indent, indent + "  ")
+    split, weight = len(indent) + len(label) + 1, "" if indent else "bold"
+    yield [(first[:split], style), (first[split:], weight)]
+    yield from ([(line, weight)] for line in rest)
 
 
 def _report(diagnosis: Diagnosis, width: int) -> Iterator[Line]:
@@ -192,8 +193,8 @@ def _summary(diagnosis: Diagnosis) -> Line:
         engine += f" {header.engine_version}"
     if header.simulated_gpu:
         engine += ", simulated GPU"
-    count = len(diagnosis.findings)
-    outcome = plural(count, "finding") if count else "no findings"
+    found = len(diagnosis.findings)
+    outcome = plural(found, "finding") if found else "no findings"
     stopped = ""
     if ended is None or ended.interrupted:
         stopped = "the run was cut short"
@@ -203,7 +204,7 @@ def _summary(diagnosis: Diagnosis) -> Line:
         stopped = f"the script exited with code {ended.exit_code}"
     if stopped:
         outcome += f" before {stopped}"
-    style = "bold red" if count else "bold" if stopped else "bold green"
+    style = "bold red" if found else "bold" if stopped else "bold green"
     script = f"{_path(header.script)}, " if header.script else ""
     return [("vizgrad: ", "dim"), (outcome, style), (f" ({script}{engine})", "dim")]
 
@@ -224,50 +225,63 @@ def _finding(
     yield []
     yield from _excerpt(finding.notes, sources, width)
     yield []
-    if related:
-        yield [("  The same write also hits:", "")]
-    for other in related[:_LISTED]:
-        line = f", saved on line {other.saved.line}" if other.saved else ""
-        yield from _wrapped(f"{other.tensor} in {other.node}{line}", width, indent="    ")
-    if len(related) > _LISTED:
-        yield [(f"    and {len(related) - _LISTED} more", "")]
+    others = dict.fromkeys(_victim(other) for other in related)
+    others.pop(_victim(finding), None)
+    if others:
+        more = f"; and {len(others) - _LISTED} more" if len(others) > _LISTED else ""
+        listed = "; ".join(list(others)[:_LISTED])
+        yield from _wrapped(f"The same write also hits {listed}{more}.", width)
     if not finding.reached:
         yield from _wrapped("Backward stopped before it came to this tensor.", width)
     for paragraph in finding.explanation:
         yield from _wrapped(paragraph, width)
     if error is not None:
-        gist = re.split(r"(?<=[a-z)])\.\s(?=[A-Z])|\n", error.message)[0]
-        yield from _wrapped(f"{error.type}: {gist}", width, "dim")
+        gist = re.split(r"(?<=[a-z)])\.(?:\s+[A-Z]|You )|\.?\n|\.$", error.message)[0]
+        if gist != finding.headline:
+            yield from _wrapped(f"The error was {error.type}: {gist}", width, "dim")
     for position, fix in enumerate(finding.fixes[:2]):
         yield []
         yield from _fix(fix, "or" if position else "fix", width)
 
 
+def _victim(finding: Finding) -> str:
+    line = f", line {finding.saved.line}" if finding.saved else ""
+    return f"{finding.tensor} ({finding.node}{line})"
+
+
 def _fix(fix: Fix, label: str, width: int) -> Iterator[Line]:
-    remarks = ["verified"] if fix.verified else ["not verified"] if fix.verified is False else []
+    remarks = []
+    if fix.verified is not None:
+        remarks.append("verified" if fix.verified else "not verified")
     if fix.changes_computation:
         remarks.append("changes what is computed")
     label += f" ({', '.join(remarks)})" if remarks else ""
     yield from _labelled(label, fix.summary, width, "bold green", "  ")
-    changes = list(_changed_lines(fix.diff))
-    digits = max((len(str(number)) for _, number, _ in changes), default=0)
-    margin = min((_indentation(text) for *_, text in changes if text.strip()), default=0)
-    for sign, number, text in changes:
-        row = f"{sign} {text[margin:]}"
-        yield [(f"  {number:>{digits + 2}} ", "dim"), (row, "green" if sign == "+" else "red")]
+    hunks = list(_hunks(fix.diff))
+    rows = [row for hunk in hunks for row in hunk]
+    digits = max((len(number) for number, _, _ in rows), default=0) + 2
+    margin = min((_indentation(text) for *_, text in rows if text.strip()), default=0)
+    for position, hunk in enumerate(hunks):
+        if position:
+            yield [(f"  {'':>{digits}} ...", "dim")]
+        for number, sign, text in hunk:
+            yield [(f"  {number:>{digits}} ", "dim"), (f"{sign} {text[margin:]}", _SIGNS[sign])]
     yield from _wrapped(fix.outcome, width, "dim", "    ")
 
 
-def _changed_lines(diff: str) -> Iterator[tuple[str, int, str]]:
-    numbers = {"-": 0, "+": 0}
-    for line in diff.split("\n")[2:]:
-        if hunk := re.match(r"@@ -(\d+)\S* \+(\d+)", line):
-            numbers = {"-": int(hunk[1]), "+": int(hunk[2])}
-        elif (sign := line[:1]) in numbers:
-            yield sign, numbers[sign], line[1:].rstrip().expandtabs(4)
-            numbers[sign] += 1
-        elif sign == " ":
-            numbers = {side: number + 1 for side, number in numbers.items()}
+def _hunks(diff: str) -> Iterator[list[tuple[str, str, str]]]:
+    """The old line number, the sign and the text of each row that a reader needs."""
+    parts = re.split(r"^@@ -(\d+).*\n", diff, flags=re.MULTILINE)
+    for start, body in zip(parts[1::2], parts[2::2], strict=True):
+        numbers = count(int(start))
+        rows = [
+            ("" if line[0] == "+" else str(next(numbers)), line[0], line[1:].rstrip().expandtabs(4))
+            for line in body.split("\n")[:-1]
+        ]
+        changed = [index for index, (_, sign, _) in enumerate(rows) if sign != " "]
+        # A lone new line needs its neighbours, to show where it goes.
+        around = all(sign != "-" for _, sign, _ in rows)
+        yield rows[max(changed[0] - around, 0) : changed[-1] + 1 + around]
 
 
 def _indentation(text: str) -> int:

@@ -38,14 +38,19 @@ _MAX_EDITS = 6  # combined into one fix, when a script has several faults
 
 
 def verify(script: Script, findings: Sequence[Finding], time_limit: float = TIME_LIMIT) -> None:
-    """Reruns the findings' fixes until one holds, and then leaves only the best one."""
+    """Reruns the findings' fixes until one holds, and drops those that it outdoes."""
     with _Trial(script, time_limit, compare=any(f.kind != "refused" for f in findings)) as trial:
         for finding in findings:
-            tried = sorted(trial.search(finding.fixes, Problem.of(finding)), key=trial.rank)
-            if tried and tried[0].runs_clean:
+            # What was meant may be another computation, which no reference can vouch for.
+            deliberate = [fix for fix in finding.fixes if fix.changes_computation]
+            best = min(
+                trial.search(finding.fixes, Problem.of(finding)), key=trial.rank, default=None
+            )
+            if best is not None and best.runs_clean:
                 # That rerun had no findings at all, so the same edit settles the others.
+                others = [fix for fix in deliberate if fix.runs_clean and fix is not best]
                 for each in findings:
-                    each.fixes = [tried[0]]
+                    each.fixes = [best, *others]
                 return
     for fix in (fix for finding in findings for fix in finding.fixes if fix.verified is None):
         fix.verified, fix.outcome = False, f"Not tried: the limit is {MAX_RERUNS} reruns."

@@ -121,8 +121,11 @@ class Code:
             return Edit(end + 1, end + 1, f".{method}")
         return Edit(start, end, f"{self.atom(node)}.{method}")
 
+    def _argument_spans(self, call: ast.Call) -> list[tuple[int, int]]:
+        return sorted([*map(self.span, call.args), *map(self.span, call.keywords)])
+
     def without_argument(self, call: ast.Call, keyword: ast.keyword) -> Edit:
-        spans = sorted(map(self.span, [*call.args, *call.keywords]))
+        spans = self._argument_spans(call)
         start, end = self.span(keyword)
         position = spans.index((start, end))
         if position + 1 < len(spans):
@@ -130,7 +133,7 @@ class Code:
         return Edit(self.text.rindex(",", 0, start) if position else start, end, "")
 
     def with_argument(self, call: ast.Call, argument: str) -> Edit:
-        ends = [self.span(each)[1] for each in (*call.args, *call.keywords)]
+        ends = [end for _, end in self._argument_spans(call)]
         at = self.span(call)[1] - 1
         if ends and "," in self.text[max(ends) : at]:
             at = self.text.rindex(",", 0, at)
@@ -143,17 +146,18 @@ class Code:
         after = self.text[end : self._starts[statement.end_lineno or 0]].strip()
         return before if not before.strip() and after[:1] in ("", "#") else None
 
-    def insert_before(self, statement: ast.stmt, line: str) -> Edit:
+    def insert_before(self, statement: ast.stmt, *lines: str) -> Edit:
         start, indentation = self.span(statement)[0], self.indentation(statement)
-        return Edit(start, start, f"{line}; " if indentation is None else f"{line}\n{indentation}")
+        separator = "; " if indentation is None else f"\n{indentation}"
+        return Edit(start, start, "".join(line + separator for line in lines))
 
-    def insert_after(self, statement: ast.stmt, line: str) -> Edit:
+    def insert_after(self, statement: ast.stmt, *lines: str) -> Edit:
         indentation = self.indentation(statement)
         if indentation is None:
             end = self.span(statement)[1]
-            return Edit(end, end, f"; {line}")
+            return Edit(end, end, "".join(f"; {line}" for line in lines))
         end = self._starts[statement.end_lineno or 0]
-        return Edit(end, end, f"{indentation}{line}\n")
+        return Edit(end, end, "".join(f"{indentation}{line}\n" for line in lines))
 
     def under(self, header: str, statements: Sequence[ast.stmt]) -> Edit | None:
         """Puts statements into a new block."""

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from vizgrad.diagnose.aliases import Chain
 from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes.code import Code, called, code_of, locate
 from vizgrad.diagnose.wording import is_library_module
 from vizgrad.trace import Moment, State
-from vizgrad.trace.records import SavedState
+from vizgrad.trace.records import Alias, SavedState
 
 _SHARING = {"detach", "data", "from_numpy", "as_tensor", "make_subclass"}
 
@@ -26,8 +25,10 @@ def at_the_save(state: State, saved: SavedState) -> Iterator[Fix | None]:
         summary = "go on with a copy, so that the saved result stays as it is"
         yield code.fix(summary, code.call_on(node, "clone()"))
     if not is_result:
-        for operand in _operands_like(code, node, saved):
-            yield code.fix(f"save a copy of {code.of(operand)}", code.call_on(operand, "clone()"))
+        operands = _operands_like(code, node, saved)
+        for name in dict.fromkeys(map(code.of, operands)):
+            edits = (code.call_on(each, "clone()") for each in operands if code.of(each) == name)
+            yield code.fix(f"save a copy of {name}", *edits)
         yield _linear_with_copied_weight(code, node, saved)
     if is_custom:
         yield from _inside_forward(state, saved, code, node)
@@ -68,13 +69,12 @@ def _operands_like(code: Code, node: ast.AST, saved: SavedState) -> list[ast.exp
     names = {alias.name for alias in chain}
     modules = {code.imported_as(name) for name in ("torch", "torch.nn.functional", "torch.linalg")}
     operands = [each for each in _operands(node) if code.of(each) not in modules]
-    if called(node) == "apply" or is_library_module(saved.at):
-        operands = [each for each in operands if each is not getattr(node.func, "value", None)]  # type: ignore[attr-defined]
+    in_module = is_library_module(saved.at)
+    if isinstance(node, ast.Call) and (called(node) == "apply" or in_module):
+        operands = [each for each in operands if code.parent(each) is not node.func]
     if known := [each for each in operands if each in made or code.of(each) in names]:
         return known
-    if any(name.startswith(f"{saved.at.step.module}.") for name in names) and is_library_module(
-        saved.at
-    ):
+    if in_module and any(name.startswith(f"{saved.at.step.module}.") for name in names):
         return []  # the module's own parameter or buffer
     # A function's parameter and `self.x` go by other names than the tensor does.
     endings = {name.rpartition(".")[2] for name in names}
@@ -119,7 +119,9 @@ def _inside_forward(
                 )
 
 
-def at_the_aliases(state: State, chain: Chain, *, sharing_only: bool) -> Iterator[Fix | None]:
+def at_the_aliases(
+    state: State, chain: Sequence[Alias], *, sharing_only: bool
+) -> Iterator[Fix | None]:
     """Makes one link of the chain a copy. Writes through views are usually meant to reach on."""
     for link in reversed(chain[1:]):
         found = locate(state, link.made.site)
@@ -151,7 +153,7 @@ def _is_kept(code: Code, node: ast.expr) -> bool:
     statement = code.statement(node)
     match statement:
         case ast.Assign(value=value) | ast.AnnAssign(value=value) | ast.Return(value=value):
-            return value in code.around(node)
+            return any(each is value for each in code.around(node))
         case ast.Expr(value=ast.Call(args=args)):
             return any(argument in code.around(node) for argument in args)
     return False

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes.code import Code, Edit, called, is_variable, keyword, locate
 from vizgrad.trace import Moment, State
 from vizgrad.trace.records import NodeState
+
+Loop = ast.For | ast.While
 
 
 def _side_by_side(
@@ -118,64 +121,96 @@ def _backward_first(
     return code.fix(summary, *code.move(moved, writer, after=False))
 
 
-def detach_carried(
-    state: State, carried: Sequence[NodeState], needed: Moment
-) -> Iterator[Fix | None]:
-    """Cuts the history that variables carry from one pass of the training loop to the next."""
-    loop_depths = [depth for depth, site in enumerate(needed.stack) if site.loops]
-    found = locate(state, needed.stack[loop_depths[-1]]) if loop_depths else None
+def _loop_around(state: State, at: Moment) -> tuple[Code, Loop, ast.stmt, int] | None:
+    """The innermost loop around a moment, its statement that ran, and its depth in the stack."""
+    depths = [depth for depth, site in enumerate(at.stack) if site.loops]
+    found = locate(state, at.stack[depths[-1]]) if depths else None
     if found is None:
-        return
-    code, call = found
-    loop = next(each for each in code.around(call) if isinstance(each, ast.For | ast.While))
-    cuts = dict.fromkeys(
-        cut for node in carried for cut in _cuts(code, loop, node, loop_depths[-1])
-    )
+        return None
+    code, node = found
+    for inner, loop in pairwise(code.around(node)):
+        if isinstance(loop, Loop) and isinstance(inner, ast.stmt) and inner in loop.body:
+            return code, loop, inner, depths[-1]
+    return None
+
+
+def _unretained(code: Code, loop: Loop) -> list[Edit]:
+    """Drops a retain_graph=True that served only to reach into earlier iterations."""
+    calls = _calls(loop, "backward")
+    retain = keyword(calls[0], "retain_graph") if len(calls) == 1 else None
+    return [code.without_argument(calls[0], retain)] if retain else []
+
+
+def rebuild_in_the_loop(state: State, node: NodeState, needed: Moment) -> Fix | None:
+    """Repeats the statement that built part of the graph once, before the training loop."""
+    found = _loop_around(state, needed)
+    if found is None:
+        return None
+    code, loop, *_ = found
+    block = code.block(loop)
+    makers = (code.statement(each) for each in map(code.at, node.made.stack) if each)
+    first = next((each for each in makers if each in block[: block.index(loop)]), None)
+    if first is None:
+        return None
+    again = [first]
+    for statement in block[block.index(first) + 1 : block.index(loop)]:
+        if _names([statement], ast.Load) & _names(again, ast.Store):
+            again.append(statement)
+    if not all(isinstance(each, ast.Assign) for each in again):
+        return None
+    edit = code.insert_before(loop.body[0], *map(code.of, again))
+    summary = f"compute {', '.join(sorted(_names(again, ast.Store)))} afresh in each iteration"
+    return code.fix(summary, edit, *_unretained(code, loop), changes_computation=True)
+
+
+def detach_carried(state: State, carried: Sequence[NodeState], needed: Moment) -> Fix | None:
+    """Cuts the history that variables carry from one pass of the training loop to the next."""
+    found = _loop_around(state, needed)
+    if found is None:
+        return None
+    code, loop, statement, depth = found
+    holders = [_holders(code, loop, node, depth) for node in carried]
+    names = dict.fromkeys(name for each in holders for name in each)
+    # Several tensors in one variable are a tuple, such as an LSTM's state.
+    cuts = [
+        f"{name} = tuple(each.detach() for each in {name})"
+        if holders.count([name]) > 1
+        else f"{name} = {name}.detach()"
+        for name in names
+    ]
     if not cuts:
-        return
-    statement = next(each for each in code.around(call) if each in loop.body)
-    assert isinstance(statement, ast.stmt)
+        return None
     later = loop.body[loop.body.index(statement) :]
     last = next((each for each in reversed(later) if _calls(each, "step")), statement)
-    separator = "; " if code.indentation(last) is None else f"\n{code.indentation(last)}"
-    edits = [code.insert_after(last, separator.join(cuts))]
-    backwards = _calls(loop, "backward")
-    if len(backwards) == 1 and (retain := keyword(backwards[0], "retain_graph")):
-        edits.append(code.without_argument(backwards[0], retain))
-    names = ", ".join(cut.partition(" = ")[0] for cut in cuts)
-    summary = f"detach {names} between iterations, so that each backward stops at its own"
-    yield code.fix(summary, *edits, changes_computation=True)
+    summary = f"detach {', '.join(names)} between iterations, so that each backward ends in its own"
+    edit = code.insert_after(last, *cuts)
+    return code.fix(summary, edit, *_unretained(code, loop), changes_computation=True)
 
 
-def _cuts(code: Code, loop: ast.stmt, node: NodeState, depth: int) -> Iterator[str]:
-    """Assignments that detach the variables which hold a node's result."""
-    name, made = node.tensor_name, node.made
-    if name.startswith("self.") and len(made.stack) > depth + 1:
-        caller = code.at(made.stack[depth])
-        if isinstance(caller, ast.Call):
-            owner = code.of(caller.func)
-            if len(made.stack) == depth + 2 and made.stack[-1].function != "forward":
-                owner = owner.rpartition(".")[0]
-            name = owner + name.removeprefix("self")
-            yield f"{name} = {name}.detach()"
-        return
-    maker = code.at(made.stack[depth]) if depth < len(made.stack) else None
-    statement = code.statement(maker) if maker else None
-    if not isinstance(statement, ast.Assign | ast.AugAssign):
-        return
-    target = statement.target if isinstance(statement, ast.AugAssign) else statement.targets[0]
-    variables = [
-        code.of(each)
-        for each in ast.walk(target)
-        if isinstance(each, ast.expr) and is_variable(each) and not is_variable(code.parent(each))
-        if isinstance(getattr(each, "ctx", None), ast.Store) or isinstance(target, ast.Subscript)
-    ]
-    carriers = [each for each in variables if _is_read_first(code, loop, each)] or variables[:1]
-    for variable in carriers:
-        if name.startswith(f"{variable}["):
-            yield f"{variable} = tuple(each.detach() for each in {variable})"
-        else:
-            yield f"{variable} = {variable}.detach()"
+def _holders(code: Code, loop: Loop, node: NodeState, depth: int) -> list[str]:
+    """The variables that take a node's result to the next iteration, as the loop knows them."""
+    name, stack = node.tensor_name.partition("[")[0], node.made.stack
+    maker = code.at(stack[depth]) if depth < len(stack) else None
+    if maker is None:
+        return []
+    if name.startswith("self.") and len(stack) > depth + 1 and isinstance(maker, ast.Call):
+        owner = code.of(maker.func).removesuffix(f".{stack[depth + 1].function}")
+        return [owner + name.removeprefix("self")]
+    match code.statement(maker):
+        case ast.Assign(targets=[target, *_]) | ast.AugAssign(target=target):
+            variables = list(_variables(code, target))
+            return [each for each in variables if _is_read_first(code, loop, each)] or variables[:1]
+    return []
+
+
+def _variables(code: Code, target: ast.expr) -> Iterator[str]:
+    if isinstance(target, ast.Tuple | ast.List):
+        for each in target.elts:
+            yield from _variables(code, each)
+    elif isinstance(target, ast.Subscript):
+        yield from _variables(code, target.value)
+    elif is_variable(target):
+        yield code.of(target)
 
 
 def _is_read_first(code: Code, loop: ast.stmt, variable: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes import distinct, order, writes
-from vizgrad.diagnose.fixes.code import Code, Edit, called, is_variable, keyword, locate
+from vizgrad.diagnose.fixes.code import Code, called, is_variable, keyword, locate
 from vizgrad.diagnose.refusals import Refusal
 
 Proposals = Iterator[Fix | None]
@@ -21,7 +21,7 @@ def for_refusal(refusal: Refusal) -> list[Fix]:
 
 
 def _new_tensor(r: Refusal, code: Code, node: ast.AST) -> Proposals:
-    yield from writes.out_of_place(r.state, r.write or r.at)
+    yield from writes.out_of_place(r.state, r.write or r.at, r.culprit if r.write is r.at else None)
 
 
 def _leaf(r: Refusal, code: Code, node: ast.AST) -> Proposals:
@@ -32,15 +32,17 @@ def _leaf(r: Refusal, code: Code, node: ast.AST) -> Proposals:
         if ".grad" not in code.of(following):
             break
         updates.append(following)
-    untracked = torch and code.fix(
-        "keep this write out of the graph", code.under(f"with {torch}.no_grad():", updates)
-    )
-    is_update = ".grad" in code.of(statement) or not isinstance(statement, ast.AugAssign)
-    if is_update:
-        yield untracked or None
-    if ".grad" not in code.of(statement):
+    is_update = ".grad" in code.of(statement)
+    if (
+        not is_update
+        and r.at.site
+        and r.at.site.subject.isidentifier()
+        and isinstance(statement, ast.AugAssign | ast.Expr)
+    ):
         yield from _new_tensor(r, code, node)
-    yield untracked or None
+    if torch is not None:
+        edit = code.under(f"with {torch}.no_grad():", updates)
+        yield code.fix("keep this write out of the graph", edit)
 
 
 def _outrun_view(r: Refusal, code: Code, node: ast.AST) -> Proposals:
@@ -65,27 +67,15 @@ def _freed(r: Refusal, code: Code, node: ast.AST) -> Proposals:
     if r.node is None or r.node.released is None:
         return
     if r.carried:
-        yield from order.detach_carried(r.state, r.carried, r.at)
+        yield order.detach_carried(r.state, r.carried, r.at)
     elif r.node.released.step.place == r.at.step.place:
-        yield _built_in_the_loop(r, code, node)
+        yield order.rebuild_in_the_loop(r.state, r.node, r.at)
     elif (first := locate(r.state, r.node.released.site)) and isinstance(first[1], ast.Call):
         source, call = first[0], first[1]
         option = keyword(call, "retain_graph")
         edit = source.with_argument(call, "retain_graph=True")
         summary = "keep the graph in the first backward, since the second needs it"
         yield source.fix(summary, source.replace(option.value, "True") if option else edit)
-
-
-def _built_in_the_loop(r: Refusal, code: Code, node: ast.AST) -> Fix | None:
-    loop = next((each for each in code.around(node) if isinstance(each, ast.For | ast.While)), None)
-    assert r.node is not None
-    for maker in filter(None, map(code.at, r.node.made.stack)):
-        statement = code.statement(maker)
-        if loop is not None and statement in code.block(loop) and isinstance(statement, ast.Assign):
-            edit = code.insert_before(loop.body[0], code.of(statement))
-            summary = f"compute {code.of(statement.targets[0])} afresh in each iteration"
-            return code.fix(summary, edit, changes_computation=True)
-    return None
 
 
 def _no_history(r: Refusal, code: Code, node: ast.AST) -> Proposals:
@@ -96,12 +86,13 @@ def _no_history(r: Refusal, code: Code, node: ast.AST) -> Proposals:
     code, cutter = found
     statement = code.statement(cutter)
     match cutter:
-        case ast.Call(func=ast.Attribute(value=kept, attr="detach")):
-            yield code.fix(
-                "keep the history", Edit(code.span(cutter)[1] - 9, code.span(cutter)[1], "")
-            )
-        case ast.Attribute(value=kept, attr="data"):
-            yield code.fix("keep the history", code.replace(cutter, code.atom(kept)))
+        case (
+            ast.Call(func=ast.Attribute(value=kept, attr="detach"))
+            | ast.Attribute(value=kept, attr="data")
+        ):
+            is_whole = not isinstance(code.parent(cutter), ast.expr)
+            edit = code.replace(cutter, code.of(kept) if is_whole else code.atom(kept))
+            yield code.fix("keep the history", edit)
     if (
         cut.reason == "no_grad"
         and isinstance(statement, ast.Assign)

@@ -22,10 +22,13 @@ def for_spoiled(spoiled: Spoiled) -> list[Fix]:
 
 def _proposals(spoiled: Spoiled) -> Iterator[Fix | None]:
     state, saved, at, written = spoiled.state, spoiled.saved, spoiled.written_at, spoiled.written
-    if spoiled.carried and spoiled.backward is not None:
-        # Anything else would leave each backward running through every earlier iteration.
-        yield from order.detach_carried(state, spoiled.carried, spoiled.backward.began)
-        return
+    if spoiled.backward is not None and spoiled.ran_before:
+        needed = spoiled.backward.began
+        if cut := order.detach_carried(state, spoiled.carried, needed):
+            # Anything else would leave each backward running through every earlier iteration.
+            yield cut
+            return
+        yield order.rebuild_in_the_loop(state, spoiled.node, needed)
     copy_saved = copies.at_the_save(state, saved)
     if at is None:
         yield from copy_saved
@@ -37,7 +40,7 @@ def _proposals(spoiled: Spoiled) -> Iterator[Fix | None]:
     if spoiled.write is not None and spoiled.write.info.op == "numpy":
         if storage is not None and storage.shared_at is not None:
             yield copies.at_the_numpy_bridge(state, storage.shared_at)
-        yield from writes.out_of_place(state, at, "copy()")
+        yield from writes.out_of_place(state, at, None, "copy()")
     elif parameter is not None or _is_module_state(spoiled):
         # An update must reach the parameter itself, so it is never redirected to a copy.
         if at.step.call.endswith(".step"):
@@ -46,22 +49,14 @@ def _proposals(spoiled: Spoiled) -> Iterator[Fix | None]:
     else:
         yield from copies.at_the_aliases(state, down, sharing_only=True)
         # A buffer is written again on purpose, and a write through a view is meant for its base.
-        if (
-            written is not None
-            and len(down) > 1
-            and down[-1].name
-            or not saved.info.is_output
-            and _is_buffer(state, written)
-        ):
+        is_buffer = written is not None and not state.requires_grad(written)
+        if len(up) > 1 or (len(down) > 1 and down[-1].name) or is_buffer:
             yield from copy_saved
-        yield from writes.out_of_place(state, at)
+        yield from writes.out_of_place(state, at, written)
     yield from copy_saved
     yield from reorder
-    yield from copies.at_the_aliases(state, up, sharing_only=False)
-
-
-def _is_buffer(state: State, written: TensorState | None) -> bool:
-    return written is not None and (not state.requires_grad(written) or bool(written.info.base))
+    yield from copies.at_the_aliases(state, down, sharing_only=True)
+    yield from copies.at_the_aliases(state, [link for link in up if link.name], sharing_only=False)
 
 
 def _parameter(state: State, written: TensorState | None) -> TensorState | None:

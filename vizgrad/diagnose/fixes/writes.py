@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes.code import Code, Edit, called, code_of, is_variable, keyword, locate
+from vizgrad.diagnose.wording import is_library_module
 from vizgrad.trace import Moment, State
+from vizgrad.trace.records import TensorState
 
 # In-place methods whose name without the underscore is missing, or means something else.
 _NO_TWIN = {
@@ -19,12 +22,27 @@ _RANK: dict[type, int] = {ast.Add: 1, ast.Sub: 1, ast.Pow: 3}
 _RANK |= dict.fromkeys((ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.MatMult), 2)
 
 
-def out_of_place(state: State, at: Moment, copy: str = "clone()") -> Iterator[Fix | None]:
+def out_of_place(
+    state: State, at: Moment, written: TensorState | None, copy: str = "clone()"
+) -> Iterator[Fix]:
     """`copy` is the method that copies what is written: NumPy spells it differently."""
     found = locate(state, at.site)
     if found is None:
         return
     code, node = found
+    subject = at.site.subject if at.site else ""
+    if _is_written_for_others(code, node, subject):
+        return
+    lineage = written.lineage if written and written.info.base and written.name == subject else ()
+    base = next((alias.name for alias in lineage if alias.name not in ("", subject)), "")
+    for fix in filter(None, _forms(state, at, code, node, copy)):
+        if base:
+            fix.summary += f"; {base} is then left unchanged"
+            fix.changes_computation = True
+        yield fix
+
+
+def _forms(state: State, at: Moment, code: Code, node: ast.AST, copy: str) -> Iterator[Fix | None]:
     if isinstance(node, ast.Expr):
         node = node.value
     statement = code.statement(node)
@@ -35,13 +53,34 @@ def out_of_place(state: State, at: Moment, copy: str = "clone()") -> Iterator[Fi
     elif isinstance(node, ast.Call):
         yield from _inplace_options(state, at, code, node)
         yield _out_argument(code, node)
-        yield from _inplace_call(code, node, copy)
+        yield _inplace_call(code, node, copy)
+
+
+def _is_written_for_others(code: Code, node: ast.AST, subject: str) -> bool:
+    """Whether only a caller or a container can see the write, so that a new tensor would be lost."""
+    statement, name = code.statement(node), re.split(r"\[|\.data\b", subject)[0]
+    uses_result = isinstance(node, ast.Call) and not isinstance(statement, ast.Expr)
+    for scope in code.around(statement):
+        if isinstance(scope, ast.For):
+            given = [each.id for each in ast.walk(scope.target) if isinstance(each, ast.Name)]
+        elif isinstance(scope, ast.FunctionDef):
+            given = [each.arg for each in ast.walk(scope.args) if isinstance(each, ast.arg)]
+        else:
+            continue
+        if name in given and not uses_result:
+            uses = (each for each in ast.walk(scope) if isinstance(each, ast.Name))
+            return not any(
+                use.id == name and code.span(use)[0] > code.span(statement)[1] for use in uses
+            )
+    return False
 
 
 def _written_variable(target: ast.expr) -> ast.expr | None:
     """`x` in `x[0]`, `x.data[1:]` and `x.view(-1)`."""
     while not is_variable(target):
         match target:
+            case ast.Attribute(attr="grad"):
+                return None
             case ast.Subscript(value=inner) | ast.Attribute(value=inner):
                 target = inner
             case ast.Call(func=ast.Attribute(value=inner)):
@@ -92,15 +131,15 @@ def _is_inplace(node: ast.AST) -> bool:
     return name.endswith("_") and not name.endswith("__")
 
 
-def _inplace_call(code: Code, call: ast.Call, copy: str) -> Iterator[Fix | None]:
+def _inplace_call(code: Code, call: ast.Call, copy: str) -> Fix | None:
     """`x.mul_(2).add_(1)` becomes `x = x.mul(2).add(1)`, or failing that writes to a copy."""
     if not isinstance(call.func, ast.Attribute):
-        return
+        return None
     receiver = call.func.value
     modules = ("torch", "torch.nn.functional", "torch.nn.init", "numpy")
     is_function = code.of(receiver) in map(code.imported_as, modules)
     if is_function and not call.args:
-        return
+        return None
     written = call.args[0] if is_function else receiver
     while _is_inplace(written) and isinstance(written, ast.Call):
         if not isinstance(written.func, ast.Attribute):
@@ -122,11 +161,12 @@ def _inplace_call(code: Code, call: ast.Call, copy: str) -> Iterator[Fix | None]
         if unused:
             start = code.span(statement)[0]
             edits.append(Edit(start, start, f"{code.of(written)} = "))
-        yield code.fix(f"use {called(call)[:-1]}(), which makes a new tensor", *edits)
-    elif not unused and _is_inplace(call):
-        yield code.fix(f"write to a copy of {code.of(written)}", code.call_on(written, copy))
-    if _is_inplace(call) or copy != "clone()":
-        yield _copy_first(code, statement, written, copy)
+        return code.fix(f"use {called(call)[:-1]}(), which makes a new tensor", *edits)
+    if not _is_inplace(call) and copy == "clone()":
+        return None
+    if not unused and _is_inplace(call):
+        return code.fix(f"write to a copy of {code.of(written)}", code.call_on(written, copy))
+    return _copy_first(code, statement, written, copy)
 
 
 def _out_argument(code: Code, call: ast.Call) -> Fix | None:
@@ -156,13 +196,13 @@ def _inplace_options(state: State, at: Moment, code: Code, call: ast.Call) -> It
         for source in (code_of(state, file) for file in state.sources)
         for maker in ast.walk(source.tree)
         if isinstance(maker, ast.Call) and (flag := _inplace_flag(maker))
-        if called(maker) == step.module_type or not step.module_type
+        if called(maker) == step.module_type and is_library_module(at)
     ]
-    makers.sort(key=lambda found: not _is_made_by(found[0], found[1], step.module))
+    makers = [each for each in makers if _is_made_by(*each[:2], step.module)] or makers
     for source, maker, flag in makers[:3]:
         edits = [source.replace(flag, "False"), *(rebind if source is code else [])]
         yield source.fix(f"turn off inplace in this {called(maker)}", *edits)
-    if makers and call.args and isinstance(call.args[0], ast.expr) and not unused:
+    if is_library_module(at) and call.args and not unused:
         name = code.of(call.args[0])
         yield code.fix(f"let it write to a copy of {name}", code.call_on(call.args[0], "clone()"))
 
