@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,12 @@ from vizgrad.render.notebook import with_cell_names
 from vizgrad.render.scene import Scene, upstream
 from vizgrad.trace import State, Trace
 from vizgrad.trace import events as ev
+from vizgrad.trace.records import TensorState
 
 # Each engine's tensor class. A module that was never imported has made no tensor.
 _TENSOR_CLASSES = {
     "builtin": ("vizgrad.core.tensor", "Tensor"),
+    "kaldi": ("vizgrad.kaldi.variable", "Variable"),
     "pytorch": ("torch", "Tensor"),
 }
 
@@ -122,7 +125,9 @@ def _shot_of(roots: list[Any], params: dict[str, Any], options: Options) -> Shot
     ]
     for name, tensor in named:
         journal.ids.of(tensor).name = str(name)
-    _describe(engine, journal, roots, [tensor for _, tensor in named])
+    # Named tensors come first, so that what the nodes saved is known by its name.
+    _describe(engine, journal, [*(tensor for _, tensor in named), *roots])
+    journal.numpy_writes.stop()
     journal.flush()
     state = trace.state_at(-1)
     ids = [journal.ids.of(root).id for root in roots]
@@ -144,32 +149,32 @@ def _shot_of(roots: list[Any], params: dict[str, Any], options: Options) -> Shot
     return Shot(trace, scene, options, title=title)
 
 
-def _describe(engine: str, journal: Journal, roots: list[Any], named: list[Any]) -> None:
-    """Named tensors come first, so that what the nodes saved is known by its name."""
-    if engine == "pytorch":
-        from vizgrad.capture.pytorch import describe
-
-        journal.announce(ev.Header("pytorch"))
-        describe(journal, [*named, *roots])
+def _describe(engine: str, journal: Journal, tensors: list[Any]) -> None:
+    if engine != "builtin":
+        journal.announce(ev.Header(engine))
+        import_module(f"vizgrad.capture.{engine}").describe(journal, tensors)
         return
     from vizgrad.capture.describe import Describer
     from vizgrad.core import backend
 
     journal.announce(ev.Header(simulated_gpu=backend.simulating()))
     describer = Describer(journal)
-    tensors = [*named, *roots]
     for tensor in tensors:
         known = journal.ids.of(tensor)
         if known.told is None:
             describer.tensor(tensor, known, "", ())
     describer.saves(tensors)
-    journal.numpy_writes.stop()
 
 
 def _history(state: State, tensors: list[int]) -> set[int]:
-    """A view whose grad_fn is out of date will take its history from its base."""
     chosen = [state.tensors[key] for key in tensors]
-    chosen += [state.tensors[t.info.base] for t in chosen if state.node_is_out_of_date(t)]
+    chosen += [state.tensors[t.info.base] for t in chosen if _follows_base(state, t)]
     ids = {tensor.info.id for tensor in chosen}
     leaves = [key for key, node in state.nodes.items() if node.info.leaf in ids]
     return upstream(state, [*leaves, *(tensor.info.node for tensor in chosen)]) | ids
+
+
+def _follows_base(state: State, tensor: TensorState) -> bool:
+    """A view takes its history from its base if it has no node, or one that is out of date."""
+    has_none = not tensor.info.node and state.requires_grad(tensor)
+    return tensor.info.base in state.tensors and (has_none or state.node_is_out_of_date(tensor))

@@ -7,10 +7,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from IPython.core.error import UsageError
-from IPython.core.magic_arguments import MagicArgumentParser
-from IPython.display import display
-
 from vizgrad.api import Recording, record
 from vizgrad.render import images
 from vizgrad.render.notebook import mimebundle, with_cell_names
@@ -18,6 +14,8 @@ from vizgrad.render.report import report_text
 
 
 def _parser() -> Any:
+    from IPython.core.magic_arguments import MagicArgumentParser
+
     parser = MagicArgumentParser(
         prog="%%vizgrad", description="Runs the cell, then draws its graph and reports findings."
     )
@@ -28,7 +26,11 @@ def _parser() -> Any:
 
 
 def load_ipython_extension(shell: Any) -> None:
+    """IPython is imported only once it calls, since vizgrad does not depend on it."""
+    from IPython.core.error import UsageError
+
     def vizgrad(line: str, cell: str) -> object:
+        __tracebackhide__ = True
         try:
             return _run(shell, line, cell)
         except images.RenderError as error:
@@ -40,6 +42,8 @@ def load_ipython_extension(shell: Any) -> None:
 
 def _run(shell: Any, line: str, cell: str) -> object:
     """An error in the cell is raised as usual, after the picture that explains it."""
+    from IPython.display import display
+
     __tracebackhide__ = True
     arguments = _parser().parse_args([part.strip("'\"") for part in shlex.split(line, posix=False)])
     options = images.options_from(arguments)

@@ -6,11 +6,19 @@ import subprocess
 import sys
 
 import pytest
-from PIL import Image, ImageChops, ImageSequence
+from PIL import Image, ImageChops, ImageFilter, ImageSequence
 
 from tests.support.images import AWKWARD, DEMO, dot_of, needs_graphviz, svg_texts
-from tests.support.traces import write_script
-from vizgrad.render.images import DIRECTIONS, Options, RenderError, check_output, program, render
+from tests.support.traces import trace_of, write_script
+from vizgrad.render.images import (
+    DIRECTIONS,
+    VIEWS,
+    Options,
+    RenderError,
+    check_output,
+    program,
+    render,
+)
 from vizgrad.render.images.figure import figure_of
 from vizgrad.render.images.film import film_of
 from vizgrad.render.images.markup import cell, code, row, table
@@ -82,7 +90,8 @@ def test_a_gif_has_a_frame_for_each_step_and_its_leaf_holds_still(each_graphviz,
     def leaf(frame):
         stage = frame.crop((frame.width * 3 // 5, 0, frame.width, frame.height))
         distance = ImageChops.difference(stage, Image.new("RGB", stage.size, "#dff3e6"))
-        return distance.convert("L").point(lambda value: 255 * (value == 0)).getbbox()
+        tinted = distance.convert("L").point(lambda value: 255 * (value == 0))
+        return tinted.filter(ImageFilter.MinFilter(3)).getbbox()  # less the edges of letters
 
     places = [leaf(frame) for frame in frames]
     assert all(abs(a - b) <= 2 for place in places for a, b in zip(place, places[0], strict=True))
@@ -153,3 +162,10 @@ def test_the_command_draws_a_failing_script_and_its_trace_alike(demo, tmp_path):
     for source in (write_script(DEMO, tmp_path), tmp_path / "a.vgtrace"):
         assert run_render(source, source.with_suffix(".dot")).returncode == 0
     assert (tmp_path / "a.dot").read_bytes() == (tmp_path / "script.dot").read_bytes()
+
+
+@needs_graphviz
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_script_that_never_ran_still_gives_a_picture(view, tmp_path):
+    render(trace_of("x = (", tmp_path), tmp_path / "a.svg", Options(view=view))
+    assert "raised SyntaxError" in " ".join(svg_texts(tmp_path / "a.svg"))

@@ -118,7 +118,7 @@ def test_focus_leaves_out_the_other_branch(focus, tmp_path):
     trace = case_trace("gan_shared_forward")
     assert any("real_score [" in box for box in boxes(dot_of(trace, tmp_path)).values())
     dot = dot_of(trace, tmp_path, focus=focus)
-    assert not any("real_score [" in box for box in boxes(dot).values())
+    assert not any(re.search("real_score|disc_loss", box) for box in boxes(dot).values())
     assert any("STALE" in box for box in boxes(dot).values())
     assert "out of focus" in said(dot)
 

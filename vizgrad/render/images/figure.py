@@ -31,21 +31,20 @@ def figure_of(shot: Shot, *, moving: bool = False) -> Figure:
     source = [*panels.sources(shot, moving=moving), *([] if moving else panels.advice(shot))]
     figure = Figure(panels.heading(shot, moving=moving), source, memory.legend)
     if shot.options.view == "memory":
-        keys = memory.ranked()
-        shown = keys[:_MOST_STORAGES]
-        figure.memory = [
-            memory.card(k, detailed=True) for k in (sorted(shown) if moving else shown)
-        ]
+        shown = memory.ranked()[:_MOST_STORAGES]
+        in_order = sorted(shown) if moving else shown
+        figure.memory = [memory.card(key, detailed=True) for key in in_order]
         figure.memory += panels.unseen(shot.theme, len(storages) - len(shown), "more storage")
-        return figure
-    keys = memory.shared()
-    shown = keys[:_MOST_SHARED]
-    figure.shared = [memory.card(key, detailed=False) for key in shown]
-    figure.shared += panels.unseen(shot.theme, len(keys) - len(shown), "more shared storage")
-    graph = GraphPart(shot, {storages[key].number for key in shown})
-    figure.vertices, figure.links = graph.vertices, graph.links
-    figure.legend |= graph.legend
-    if not graph.vertices and not moving:
-        said = text("No graph exists at this point.", shot.theme.muted)
+    else:
+        keys = memory.shared()
+        shown = keys[:_MOST_SHARED]
+        figure.shared = [memory.card(key, detailed=False) for key in shown]
+        figure.shared += panels.unseen(shot.theme, len(keys) - len(shown), "more shared storage")
+        graph = GraphPart(shot, {storages[key].number for key in shown})
+        figure.vertices, figure.links = graph.vertices, graph.links
+        figure.legend |= graph.legend
+    if not (figure.vertices or figure.memory or moving):
+        missing = "tensor" if shot.options.view == "memory" else "graph"
+        said = text(f"No {missing} exists at this point.", shot.theme.muted)
         figure.vertices.append(Vertex("", "", Card((band(said, padding=12),))))
     return figure

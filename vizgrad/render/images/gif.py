@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Iterator
 from io import BytesIO
-from typing import Any
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
+from PIL import Image, ImageColor
 
 from vizgrad.render import words
 from vizgrad.render.images.figure import figure_of
 from vizgrad.render.images.film import film_of, joined
 from vizgrad.render.images.shots import Camera, Shot
 from vizgrad.render.images.still import PAD
+from vizgrad.render.images.themes import Theme
 from vizgrad.render.narration import narrate
 
 MOST_FRAMES = 64
 _MOST_PIXELS = 3_000_000  # in a frame
 _DPI = 96
-_EXACT_COLOURS = 64
+_SHADES = 16
+_UNSEEN = 255  # past the palette's end
 _WHOLE_RUN = 25_000  # milliseconds that ordinary steps share
 
 
@@ -35,7 +37,7 @@ def gif_of(camera: Camera) -> tuple[bytes, str]:
     area = (whole.size.width + 2 * PAD) * (whole.size.height + 2 * PAD) / 72**2
     dpi = f"{min(_DPI, (_MOST_PIXELS / area) ** 0.5):.1f}"
     sources = [film.studio.pinned(frame, whole.size, dpi=dpi) for frame in whole.frames]
-    first, *rest = _in_one_palette(film.studio.run(sources, "png"))
+    first, *rest = _in_one_palette(film.studio.run(sources, "png"), _palette(film.studio.theme))
     durations = [_duration(shot, len(shots)) for shot in shots[:-1]] + [4000]
     content = BytesIO()
     first.save(content, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
@@ -49,29 +51,28 @@ def _duration(shot: Shot, frames: int) -> int:
     return max(500, min(1800, _WHOLE_RUN // frames)) if is_plain else 3500
 
 
-def _in_one_palette(pngs: list[bytes]) -> list[Image.Image]:
+def _palette(theme: Theme) -> NDArray[np.int64]:
+    """The theme's colours, and shades between each ink and the paper for the edges of letters."""
+    tones = [theme.leaf, theme.active, theme.pending, theme.found, *theme.storages]
+    inks = [theme.ink, theme.muted, theme.line, theme.view, *(tone.ink for tone in tones)]
+    fills = [theme.paper, theme.panel, theme.node, theme.rule, theme.grid]
+    paper, *others = (ImageColor.getrgb(each) for each in (*fills, *(t.tint for t in tones)))
+    shades = np.linspace([ImageColor.getrgb(ink) for ink in inks], paper, _SHADES, endpoint=False)
+    return np.array([paper, *others, *shades.round().reshape(-1, 3)], np.int64)
+
+
+def _in_one_palette(pngs: list[bytes], palette: NDArray[np.int64]) -> Iterator[Image.Image]:
     """With one palette and no dithering, what does not change costs nothing and never flickers.
 
     Pillow's own mapping to a palette is coarse enough to turn white paper grey.
     """
-
-    def opened(png: bytes) -> Image.Image:
-        return Image.open(BytesIO(png)).convert("RGB")
-
-    counts: Counter[Any] = Counter()
-    for image in map(opened, pngs):
-        counts |= Counter({rgb: n for n, rgb in image.getcolors(image.width * image.height) or ()})
-    ranked = [rgb for rgb, _ in counts.most_common()]
-    # The commonest colours are the fills. The rest are the edges of letters, and may be coarse.
-    coarse = {tuple(part >> 5 for part in rgb): rgb for rgb in reversed(ranked)}
-    palette = np.array(list(dict.fromkeys([*ranked[:_EXACT_COLOURS], *coarse.values()]))[:255])
-    nearest = np.zeros(2**24, np.uint8)
-    for colours in np.array_split(np.array(ranked), len(ranked) // 4096 + 1):
-        distances = ((colours[:, None] - palette) ** 2).sum(axis=2)
-        nearest[colours @ [1, 2**8, 2**16]] = distances.argmin(axis=1)
-    frames = []
-    for image in map(opened, pngs):
-        packed = np.frombuffer(image.tobytes("raw", "RGBX"), "<u4") & 0xFFFFFF
-        frames.append(Image.frombytes("P", image.size, nearest[packed].tobytes()))
-        frames[-1].putpalette(palette.astype(np.uint8).tobytes())
-    return frames
+    nearest = np.full(2**24, _UNSEEN, np.uint8)
+    for png in pngs:
+        image = Image.open(BytesIO(png)).convert("RGB")
+        pixels = np.frombuffer(image.tobytes("raw", "RGBX"), "<u4") & 0xFFFFFF
+        new = np.unique(pixels[nearest[pixels] == _UNSEEN])
+        colours = (new[:, None] >> [0, 8, 16]) & 0xFF
+        nearest[new] = ((palette**2).sum(axis=1) - 2 * colours @ palette.T).argmin(axis=1)
+        frame = Image.frombytes("P", image.size, nearest[pixels].tobytes())
+        frame.putpalette(palette.astype(np.uint8).tobytes())
+        yield frame

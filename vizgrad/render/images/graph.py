@@ -103,8 +103,8 @@ class GraphPart:
             rows.append(band(text(clip(" · ".join(filter(None, notes)), 64), theme.muted, 11)))
         if gradient := self.gradient(box):
             rows.append(band(code(gradient, theme.active.ink, 11)))
-        saves = sorted(box.saves, key=lambda save: not save.flag)
-        rows += [self.save(save) for save in saves[:_MOST_SAVES]]
+        saves = list(dict.fromkeys(map(self.save, sorted(box.saves, key=lambda s: not s.flag))))
+        rows += saves[:_MOST_SAVES]  # `x * x` saves x twice, and shows it once
         if saves[_MOST_SAVES:]:
             more = words.count(len(saves) - _MOST_SAVES, "more save")
             rows.append(band(text(f"and {more}", theme.muted, 11)))
@@ -142,8 +142,8 @@ class GraphPart:
             left = code(clip(module or " ".join(site.text.split()), 28), theme.muted, 11)
         left += code(" " * bool(left and box.shape) + box.shape, theme.muted, 11)
         right = code(box.version, theme.ink, 11)
-        if box.version.startswith("v"):
-            self.legend.add("version")
+        if box.version:
+            self.legend.add("tick" if box.version.startswith("tick") else "version")
         if box.storage in self.storages:
             ink = theme.storage(box.storage).ink
             right = (
@@ -209,7 +209,7 @@ class GraphPart:
         elif tensor is not None and (tensor.name or tensor.lineage):
             relation = words.relation(self.state, tensor)
             lines.append(", ".join(filter(None, [f"to {words.tensor_name(tensor)}", relation])))
-        if touch.info.bumped:
+        if touch.info.bumped and saved.info.counter:
             lines.append(f"version {saved.info.version} → {touch.version}")
         elif saved.info.counter:
             lines.append("no version check sees it")

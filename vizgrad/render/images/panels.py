@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from textwrap import wrap
+from typing import Any
 
 from vizgrad.diagnose import Finding
 from vizgrad.render import words
@@ -27,6 +28,7 @@ from vizgrad.trace import Moment
 
 _MOST_LINES = 28  # of one file; a longer one is cut down to the lines around what matters
 _MOST_FILES = 3
+_SWATCH: dict[str, Any] = {"width": 38, "height": 18, "fixedsize": "true"}
 _MOST_CHANGES = 4  # lines of a fix
 _MARKS_WIDTH = 106  # points kept for the remarks that come and go in an animation
 _GLYPHS = {"saved": "◆", "write": "✎", "needed": "▲", "context": "↳"}
@@ -40,12 +42,12 @@ def heading(shot: Shot, *, moving: bool) -> Card:
         ink = theme.found.ink if shot.finding else theme.ink
         rows += paragraph(_title(shot), ink, 20, 100, bold=True)
     if shot.title:
-        rows += paragraph(_warning(shot), theme.pending.ink, 15, 128)
+        rows += paragraph(_warning(shot), theme.pending.ink, 15, 118)
     else:
         said = narrate(shot.trace, shot.state.now.index, shot.state)
         ink = theme.flag(said.tone).ink if moving and said.tone != "plain" else theme.ink
         if moving or not shot.finding or said.tone != "plain":  # or it is beside the point
-            rows += paragraph(said.text, ink, 15, 128)
+            rows += paragraph(said.text, ink, 15, 118)
     return Card((*rows, row(cell(height=6))), padding=1)
 
 
@@ -199,13 +201,14 @@ def legend(theme: Theme, used: Collection[str]) -> Iterator[Card]:
         "gradient": ("◀━━", theme.active.ink, "", "a gradient has flowed back"),
         "view": ("◁╌╌", theme.view, "", "from a view to its base"),
         "version": ("v1", ink, "", "version: in-place writes so far"),
+        "tick": ("tick", ink, "", "backprop runs the newest first"),
         "saved": ("◆", muted, "", "kept for backward"),
         "index": ("[0]", ink, theme.storage(1).tint, "the tensor's index for that cell"),
         "pending": ("△", theme.pending.ink, theme.pending.tint, "written since it was saved"),
         "found": ("▲", theme.paper, theme.found.ink, "written since saved, and needed"),
     }
     cells = [
-        cell(code(sign, color, 10, bold=True), "center", bgcolor=fill, width=34)
+        cell(code(sign, color, 10, bold=True), "center", bgcolor=fill, **_SWATCH)
         + cell(text(meaning, muted, 11))
         for key, (sign, color, fill, meaning) in entries.items()
         if key in used

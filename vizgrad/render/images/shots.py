@@ -14,10 +14,13 @@ from vizgrad.render.folding import Folding
 from vizgrad.render.images import thinning
 from vizgrad.render.images.options import Options, RenderError
 from vizgrad.render.images.themes import THEMES, Theme
-from vizgrad.render.scene import Scene, describe_save, focus_on_finding, focus_on_tensor, upstream
+from vizgrad.render.scene import Scene, describe_save, focus_on_tensor, upstream
 from vizgrad.trace import State, Trace
 from vizgrad.trace import events as ev
 from vizgrad.trace.records import SavedState
+
+_FILM_NODES = 3_000_000  # over all frames: each frame costs a pass over the whole graph
+_FEWEST_FRAMES = 12
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Shot:
     def theme(self) -> Theme:
         return THEMES[self.options.theme]
 
+    @cached_property
+    def events(self) -> list[ev.Event]:
+        return self.trace.events_of(self.state.now.index) if self.trace.step_count else []
+
     @property
     def position(self) -> str:
         count = self.trace.step_count
@@ -59,7 +66,9 @@ class Shot:
     def versions(self, saved: SavedState) -> str:
         """What backward compares for a spoiled save."""
         if self.state.header.engine == "kaldi":
-            return f"saved at tick {saved.info.version}"
+            tick = saved.read.version if saved.read else saved.info.version
+            written = f", written at tick {tick}" * (tick != saved.info.version)
+            return f"saved at tick {saved.info.version}{written}"
         then, _, now = describe_save(self.state, saved, "found").versions.partition("≠")
         if now:
             return f"saved at {then}, now {now}"
@@ -127,15 +136,15 @@ class Camera:
         self._focus = "" if self.options.focus is None else str(self.options.focus)
         self._finding = self._numbered_finding() if self._focus.isdecimal() else None
         self._sizes = list(_graph_sizes(self.trace))
+        self._most_alive = max(self._sizes, default=(0, 0))[0]
         self.step = self._chosen_step()  # from 0
 
     @cached_property
     def _film_folding(self) -> Folding | None:
         """Modules that are folded in the still stay folded in every frame, so that all fit."""
-        most_alive = max(self._sizes, default=(0, 0))[0]
         groups = self.shot(self.step).scene.groups.values()
         modules = {group.path[-1].name for group in groups if group.iterations is None}
-        return thinning.folding_for(most_alive, 0, self.options, modules)
+        return thinning.folding_for(self._most_alive, 0, self.options, modules)
 
     def _numbered_finding(self) -> Finding:
         if not 1 <= int(self._focus) <= len(self.findings):
@@ -152,6 +161,8 @@ class Camera:
             step = asked - 1
         elif self.findings:
             step = min((self._finding or self.findings[0]).step, last)
+        elif self.options.view == "memory" and self.trace.header.engine == "kaldi":
+            step = last  # the gradients' storages are the point, and they come last
         else:
             step = self._fullest_step()
         if not self._focus or self._finding:
@@ -194,7 +205,7 @@ class Camera:
         focus: set[int] | None = None
         if self._focus:
             about = self._finding
-            focus = focus_on_finding(state, about) if about else nodes_named(state, self._focus)
+            focus = thinning.story(state, about) if about else nodes_named(state, self._focus)
         keep = [] if moving else thinning.sample_turn(state)
         if told := finding or (moving and next(iter(self.findings), None)):
             keep = thinning.story_nodes(state, told)
@@ -220,7 +231,10 @@ class Camera:
 
     def steps_to_film(self, most: int, last: int) -> list[int]:
         """All up to `last`, or else those nearest to the start, the end and the first findings."""
-        count = last + 1
+        count, most = (
+            last + 1,
+            max(_FEWEST_FRAMES, min(most, _FILM_NODES // (self._most_alive + 1))),
+        )
         anchors = {0, count - 1, self.step}
         for finding in self.findings[:2]:
             moments = (finding.saved, finding.write)

@@ -83,8 +83,7 @@ class Memory:
             named = [t.info.storage for t in state.tensors.values() if t.name == shot.options.focus]
             if keys := named or self.shared():
                 return list(dict.fromkeys(keys))
-        events = shot.trace.events_of(state.now.index) if shot.trace.step_count else []
-        keys = [*self.shared(), storage_in_question(state, events, shot.scene.flags)]
+        keys = [*self.shared(), storage_in_question(state, shot.events, shot.scene.flags)]
         newest = list(reversed(state.storages))
         keys[-1:-1] = [key for key in newest if self.tensors[key][1:]][:3]
         keys += [key for key in newest if any(map(self.is_named, self.tensors[key]))]
@@ -221,28 +220,31 @@ class _StorageCard:
         writes = writes or [write for write in self.storage.writes if write.at.index == now][-1:]
         tone = theme.flag(flags[spoiled[0].info.id]) if spoiled else theme.active
         written = self.written(writes[0]) if writes else frozenset()
-        where = [
-            text(words.where(w.at, self.state.header), tone.ink, 11, bold=True) for w in writes
-        ]
+        where = [words.where(write.at, self.state.header) for write in writes]
         numbers = self.numbers(self.storage.values)
         if numbers is not None:
-            cells = {n: Paint(theme.paper, code(v, theme.ink, 11)) for n, v in enumerate(numbers)}
+            cells = {n: Paint(theme.paper, _number(v, theme.ink)) for n, v in enumerate(numbers)}
             for index in written:
-                cells[index] = Paint(tone.ink, code(numbers[index], theme.paper, 11, bold=True))
-            notes = [text("✎ written by ", tone.ink, 11, bold=True) + line for line in where]
+                cells[index] = Paint(tone.ink, _number(numbers[index], theme.paper, bold=True))
+            notes = [text(f"✎ written by {line}", tone.ink, 11, bold=True) for line in where]
             yield Tile(text("values now", theme.ink), notes, cells)
         elif writes:
             cells = dict.fromkeys(written, Paint(tone.ink))
-            yield Tile(text("✎ written", tone.ink, bold=True), where, cells)
+            notes = [text(f"by {line}", tone.ink, 11, bold=True) for line in where]
+            yield Tile(text("✎ written", tone.ink, bold=True), notes, cells)
         elif self.has_text and self.storage.size <= MAX_ELEMENTS:
             yield Tile(text("values", theme.muted), [text("not recorded", theme.muted, 11)], {})
 
     def marks(self) -> Iterator[Tile]:
         """The regions that Kaldi's checkers track."""
+        events = self.shot.events
+        is_stopped = any(type(event) is ev.Complained for event in events)
+        # The op that a checker stops has cleared the very mark that it met.
+        marks = [m for m in self.storage.marks if not (is_stopped and m.cleared and m in events)]
         for mark, glyph in _MARKS.items():
             tone = self.theme.active if mark == "changed" else self.theme.pending
             ticks: dict[int, int] = {}
-            for event in self.storage.marks:
+            for event in marks:
                 if event.mark == mark:
                     covered = self.grid.covered(event)
                     ticks = {index: tick for index, tick in ticks.items() if index not in covered}
@@ -271,7 +273,7 @@ class _StorageCard:
         )
         for key in list(keys)[:_MOST_COUNTERS]:
             tensors = [tensor for tensor in self.tensors if tensor.info.counter == key]
-            kept = [saved for saved in saves if saved.info.counter == key]
+            kept = _distinct([saved for saved in saves if saved.info.counter == key])
             shown = self.telling(tensors)
             most = _MOST_SAVES if self.detailed else 1
             tiles = [*map(self.tensor, shown), *map(self.save, kept[:most])]
@@ -341,7 +343,7 @@ class _StorageCard:
             title = "◆ as saved"
             for index in covered:
                 differs = then[index] != now[index]
-                number = code(then[index], tone.ink if differs else theme.ink, 11, bold=differs)
+                number = _number(then[index], tone.ink if differs else theme.ink, bold=differs)
                 cells[index] = Paint(tone.tint if differs else self.tone.tint, number)
         else:
             title = "◆ saved"
@@ -350,6 +352,18 @@ class _StorageCard:
         stale = f"{'▲' if flag == 'found' else '△'} STALE: {self.shot.versions(saved)}"
         notes = [text(stale, tone.ink, 11, bold=True), text(f"for {node}", theme.muted, 11)]
         return Tile(text(title, tone.ink, bold=True), notes, cells)
+
+
+def _number(value: str, color: str, *, bold: bool = False) -> str:
+    return code(value, color, 11 if len(value) < 7 else 9, bold=bold)
+
+
+def _distinct(saves: Sequence[SavedState]) -> list[SavedState]:
+    """A node may save one tensor twice."""
+    firsts: dict[object, SavedState] = {}
+    for saved in saves:
+        firsts.setdefault((saved.info.node, saved.info.tensor or saved.info.id), saved)
+    return list(firsts.values())
 
 
 def _index_text(position: int, shape: Sequence[int]) -> str:

@@ -9,7 +9,7 @@ from itertools import accumulate, groupby
 from vizgrad.diagnose import Finding
 from vizgrad.render.folding import Folding, Group, Level
 from vizgrad.render.images.options import Options
-from vizgrad.render.scene import upstream
+from vizgrad.render.scene import downstream, focus_on_finding, upstream
 from vizgrad.trace import State
 from vizgrad.trace.records import NodeState
 
@@ -133,6 +133,16 @@ def story_nodes(state: State, finding: Finding) -> list[int]:
     wrote = finding.write.index if finding.write else None
     made = [key for key, node in state.nodes.items() if node.made.index == wrote]
     return [finding.node_id, *made[-1:]]
+
+
+def story(state: State, finding: Finding) -> set[int]:
+    """A finding's nodes, less the branches that the backward which met it does not come from."""
+    nodes, backward = focus_on_finding(state, finding), state.backward or state.last_backward
+    reached = upstream(state, backward.info.roots) if backward else set()
+    if finding.node_id not in reached or state.now.index < finding.step:
+        return nodes
+    written = upstream(state, story_nodes(state, finding))
+    return nodes - (downstream(state, [finding.node_id]) - reached - written)
 
 
 def sample_turn(state: State) -> list[int]:
