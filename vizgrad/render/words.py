@@ -135,6 +135,8 @@ def _users_name(tensor: TensorState) -> str:
     is_short = 0 < len(text) <= _LONGEST_EXPRESSION and "\n" not in text
     if is_short and "= " not in text and not is_library_work:
         return text
+    if step.call.endswith(".__init__") and tensor.info.requires_grad:
+        return "a parameter"
     source = next((alias.name for alias in reversed(tensor.lineage) if alias.name), "")
     if not source:
         return ""

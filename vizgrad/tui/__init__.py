@@ -20,10 +20,11 @@ _EXAMPLES = Path(__file__).parent.parent / "examples"
 
 def run_script(script: Script) -> None:
     """Runs a script in the app. With no path, it opens the console."""
-    with TemporaryDirectory(prefix="vizgrad-") as folder:
-        if Path(script.path).parent == _EXAMPLES:  # so that it can be edited
-            script = replace(script, path=shutil.copy(script.path, folder))
+    if Path(script.path).parent != _EXAMPLES:
         _open(Session(script))
+        return
+    with TemporaryDirectory(prefix="vizgrad-") as folder:  # an example is edited as a copy
+        _open(Session(replace(script, path=shutil.copy(script.path, folder))))
 
 
 def replay(trace: DiagnosedTrace) -> None:

@@ -109,32 +109,43 @@ class VizgradApp(App[None]):
 
     def _keys(self) -> list[Key]:
         """The keys that are most use at this moment come first."""
-        playhead, session = self.playhead, self.session
-        keys = [("←→", "step", "step_on")]
-        if self.workbench.chosen == "findings":
-            keys = [("Esc", "back", "back"), ("↑↓", "scroll", "")]
-            keys += [("t", "try the fix", "try_fix"), ("e", "edit", "edit")] * bool(session.script)
-        elif playhead.flags or playhead.state.error or playhead.step in playhead.finding_steps:
-            keys.append(("f", "why, and the fix", "show('findings')"))
-        if session.status == "input":
-            keys.append((":", "answer", "console"))
-        if self._is_playing or session.status == "running":
-            keys.append(("Space", "pause", "play"))
-        elif session.can_go_on or playhead.step < playhead.last:
-            keys.append(("End", "run on", "run_to_end"))
-        else:
-            keys.append(("Home", "rewind", "rewind"))
-        if not self.workbench.is_wide and playhead.landmarks.printed and not playhead.flags:
-            keys.append(("o", "output", "output"))
-        keys += [("n", "next problem", "problem_on")] if playhead.step < playhead.last else []
-        keys += [("z", "zoom", "zoom")]
-        keys += [(":", "console", "console")] if session.script else []
-        keys += [
-            ("↑↓", "select", ""),
-            ("i", "inspect", "show('inspector')"),
-            ("/", "find", "search"),
+        playhead, session, workbench = self.playhead, self.session, self.workbench
+        reads_findings = workbench.chosen == "findings"
+        has_problem = (
+            playhead.flags or playhead.state.error or playhead.step in playhead.finding_steps
+        )
+        is_moving = self._is_playing or session.status == "running"
+        has_future = session.can_go_on or playhead.step < playhead.last
+        is_narrowed = workbench.chosen or workbench.enlarged or playhead.selected
+        has_fix = reads_findings and any(finding.fixes for finding in playhead.findings)
+        has_hidden_output = playhead.landmarks.printed and not workbench.output.display
+        keys: list[tuple[object, Key]] = [
+            (not reads_findings, ("←→", "step", "step_on")),
+            (is_narrowed, ("Esc", "back", "back")),
+            (has_fix and session.script, ("t", "try the fix", "try_fix")),
+            (reads_findings and session.script, ("e", "edit", "edit")),
+            (session.status == "input", (":", "answer", "console")),
+            (is_moving, ("Space", "pause", "play")),
+            (has_problem and not reads_findings, ("f", "explain", "show('findings')")),
+            (has_future and not is_moving, ("End", "run on", "run_to_end")),
+            (not has_future, ("Home", "rewind", "rewind")),
+            (reads_findings, ("↑↓", "scroll", "")),
+            (
+                playhead.problem_after(playhead.step) is not None,
+                ("n", "next problem", "problem_on"),
+            ),
+            (has_hidden_output, ("o", "output", "output")),
+            (not reads_findings, ("z", "zoom", "zoom")),
+            (session.script, (":", "console", "console")),
+            (not reads_findings, ("↑↓", "select", "")),
+            (not workbench.details["memory"].display, ("m", "memory", "show('memory')")),
+            (not workbench.details["inspector"].display, ("i", "inspect", "show('inspector')")),
+            (not is_moving, ("Space", "play", "play")),
+            (True, ("/", "find", "search")),
+            (True, ("?", "help", "help")),
+            (True, ("q", "quit", "quit")),
         ]
-        return [*keys, ("?", "help", "help"), ("q", "quit", "quit")]
+        return [key for applies, key in keys if applies]
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for group, commands in COMMANDS.items():
@@ -215,9 +226,11 @@ class VizgradApp(App[None]):
 
     def action_output(self) -> None:
         self.workbench.toggle_output()
+        self._key_bar.redraw()
 
     def action_enlarge(self) -> None:
         self.workbench.toggle_enlarged()
+        self._key_bar.redraw()
 
     def action_zoom(self) -> None:
         self.workbench.graph.next_zoom()
@@ -310,9 +323,7 @@ class VizgradApp(App[None]):
         fixes = [fix for finding in self.playhead.findings for fix in finding.fixes]
         untried = [fix for fix in fixes if fix.verified is None]
         if not untried:
-            self._say(
-                "Every fix has been tried." if fixes else "There is no fix to try at this step."
-            )
+            self._say("Every fix has been tried." if fixes else "There is no fix at this step.")
             return
         if self.workbench.chosen != "findings":
             self.action_show("findings")
@@ -326,7 +337,7 @@ class VizgradApp(App[None]):
 
         problem = ""
         try:
-            fix.verified = verify_fix(script, fix)
+            verify_fix(script, fix)
         except RunError as error:
             problem = f"Could not try the fix: {error}"
         with suppress(RuntimeError):  # the app has closed meanwhile

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,6 +29,7 @@ class Session:
         self.script = source if isinstance(source, Script) else None
         self.child: Child | None = None
         self._goal: _Goal | None = None
+        self._bookmark: Bookmark | None = None
         self._stamps: dict[str, int] = {}
         if isinstance(source, Playhead):
             self.playhead = source
@@ -150,7 +152,10 @@ class Session:
         """Starts the script afresh, and goes to the place that answers to this one."""
         assert self.script is not None
         playhead = self.playhead
-        bookmark = Bookmark(playhead.trace, playhead.step)
+        # A run that got nowhere, as after a syntax error, must not lose the place.
+        if self._bookmark is None or playhead.last:
+            self._bookmark = Bookmark(playhead.trace, playhead.step)
+        bookmark = copy(self._bookmark)
         self.close()
         self.child = Child(self.script)
         playhead.load(self.child.trace)

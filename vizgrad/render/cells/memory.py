@@ -202,7 +202,9 @@ class _StorageDrawing:
         array = self.memory._trace.array(storage.values, storage.dtype)
         if array is None or array.size != storage.size:
             why = "too many to keep" if storage.size > MAX_ELEMENTS else "not recorded"
-            yield [Span(f"  values {why}", "dim")]
+            if storage.device != "cpu" and storage.size <= MAX_ELEMENTS:
+                why = "not read without --gpu-values"
+            yield clipped([Span(f"  values {why}", "dim")], self.width)
             return
         size = storage.size
         lit = footprint(self.selected.info, size, size) if self.selected else frozenset()
@@ -210,6 +212,7 @@ class _StorageDrawing:
         cell = 2 + max((len(words.number_text(v)) for v in array[:64].tolist()), default=0)
         if size > 64:
             cell = max(cell, 9 if "float" in storage.dtype else 6)
+        cell -= cell > 7 and not written
         indent = len(str(size)) + 1
         columns = self.columns(max(1, (self.width - indent - 2) // cell))
         rows = -(-size // columns)

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from vizgrad.render import words
 from vizgrad.render.cells.spans import Line, Span, as_many_as_fit, joined, spread, width_of
 from vizgrad.render.scene import worst
+from vizgrad.trace.events import Header
 from vizgrad.tui.panes.pane import Pane
 from vizgrad.tui.playhead import Playhead
 
@@ -28,7 +29,7 @@ class StatusBar(Pane, can_focus=False):
         right = joined([self.status, Span(step), stale], "  ")
         grad = {"on": "grad on", "off": "grad off", "inference": "inference mode"}[mode]
         parts = [
-            Span(words.engine_name(trace.header) * bool(trace.events), "dim"),
+            Span(words.engine_name(trace.header) * (trace.header != Header()), "dim"),
             Span(grad * is_op, "dim" if mode == "on" else "new"),
         ]
         room = width - width_of(right) - 2

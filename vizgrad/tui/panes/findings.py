@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+
 from vizgrad.diagnose import Finding, Fix
 from vizgrad.render import words
 from vizgrad.render.cells.source import source_lines
@@ -9,10 +12,27 @@ from vizgrad.render.cells.spans import Line, Span, clipped, spread, width_of, wr
 from vizgrad.tui.panes.pane import Pane, paragraph
 
 _MOST = 10
-_VERDICTS = {
-    True: Span("✓ Tried on a copy: it runs, and gives the intended gradients.", "done"),
-    False: Span("✖ Tried on a copy: it does not give the intended gradients.", "found"),
-}
+_HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
+
+
+def _prose(text: str, role: str = "") -> Line:
+    """Code in backticks is set in bold."""
+    parts = re.split(r"`([^`]+)`", " ".join(text.split("\n")))
+    return [Span(part, "bold" if index % 2 else role) for index, part in enumerate(parts)]
+
+
+def _changes(diff: str) -> Iterator[Line]:
+    """The removed and added lines of a unified diff, with their numbers."""
+    old = new = 0
+    for text in diff.split("\n"):
+        if hunk := _HUNK.match(text):
+            old, new = int(hunk[1]), int(hunk[2])
+        elif old or new:
+            sign, code = text[:1], text[1:].rstrip("\r").expandtabs(4)
+            if sign in ("-", "+"):
+                number, role = (old, "dim") if sign == "-" else (new, "done")
+                yield [Span(f"{number:>4} ", "faint"), Span(f"{sign} {code}", role)]
+            old, new = old + (sign in "- "), new + (sign in "+ ")
 
 
 class FindingsPane(Pane):
@@ -56,9 +76,12 @@ class FindingsPane(Pane):
         for fix in finding.fixes[:1]:
             lines += [[], *self._fix(fix, "Fix", width)]
         for text in finding.explanation:
-            lines += [[], *paragraph(text, width)]
+            lines += [[], *wrapped(_prose(text), width)]
         for fix in finding.fixes[1:]:
             lines += [[], *self._fix(fix, "Or", width)]
+        if finding.kind == "pending" and self.playhead.state.ended is None:
+            hint = "Press End to run on. If a backward needs it, a fix will appear here."
+            lines += [[], *paragraph(hint, width, "new")]
         return lines
 
     def _story(self, finding: Finding, width: int, role: str) -> list[Line]:
@@ -81,22 +104,25 @@ class FindingsPane(Pane):
         return lines
 
     def _fix(self, fix: Fix, label: str, width: int) -> list[Line]:
-        lines = wrapped([Span(f"{label}: ", "bold"), Span(fix.summary)], width, 2)
-        for text in fix.diff.splitlines():
-            if text.startswith(("+", "-")) and not text.startswith(("+++", "---")):
-                role = "done" if text[0] == "+" else "dim"
-                lines += wrapped([Span(f"  {text[0]} {text[1:].expandtabs(4)}", role)], width, 8)
+        lines = wrapped([Span(f"{label}: ", "bold"), *_prose(fix.summary)], width, 2)
+        lines += [row for change in _changes(fix.diff) for row in wrapped(change, width, 11)]
+        if fix.changes_computation:
+            lines.append([Span("  This changes what is computed.", "pending")])
         if fix is self.trying:
-            lines.append([Span("  … trying it on a copy", "running")])
+            lines.append(
+                [Span("  "), Span("…", "running"), Span(" trying it on a copy", "running")]
+            )
         elif fix.verified is not None:
-            lines += wrapped([Span("  "), _VERDICTS[fix.verified]], width, 4)
+            mark, role = ("✓", "done") if fix.verified else ("✖", "found")
+            verdict = f" {'Verified' if fix.verified else 'Not verified'} on a copy. {fix.outcome}"
+            lines += wrapped([Span("  "), Span(mark, role), Span(verdict, role)], width, 4)
         return lines
 
     def reveal_trial(self) -> None:
         """Scrolls to the last fix that has been tried, or is being tried."""
         self.redraw()
-        starts = ("…", "✓", "✖")
-        rows = [y for y, line in enumerate(self._lines) if any(s.text in starts for s in line[:3])]
+        marks = ("…", "✓", "✖")
+        rows = [y for y, line in enumerate(self._lines) if line[1:] and line[1].text in marks]
         if rows:
             self.reveal(range(rows[-1], rows[-1] + 2))
             self.browse(0)

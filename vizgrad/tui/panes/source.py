@@ -149,7 +149,8 @@ class SourcePane(Pane):
             fits = len(self._story) <= self.size.height
             self.reveal(self._story if fits else self._current, margin=2)
         else:
-            self.scroll_to_line(self.top)
+            has_ended = self.playhead.state.now.step.kind == "end"
+            self.scroll_to_line(len(self._lines) if has_ended else self.top)
 
     def clicked(self, x: int, y: int) -> None:
         """Goes to the next time that the line runs, or else to the first."""

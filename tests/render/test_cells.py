@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.traces import EXPECTED, case_trace, trace_of
+from vizgrad.render.cells.graph import ZOOMS, GraphDrawing
+from vizgrad.render.cells.lanes import Lanes
+from vizgrad.render.cells.memory import MemoryDrawing, bytes_held_for_backward, footprint
+from vizgrad.render.cells.page import step_as_text
+from vizgrad.render.cells.spans import Span, plain, width_of, wrapped
+from vizgrad.render.scene import Scene, spoiled_saves
+from vizgrad.trace.events import Wrote
+
+seeded = settings(derandomize=True, max_examples=150, deadline=None)
+graphs = st.lists(st.lists(st.integers(1, 20), max_size=3), max_size=40).map(
+    lambda rows: [sorted({row - up for up in ups if up <= row}) for row, ups in enumerate(rows)]
+)
+
+
+def laid_out(graph, node_lanes, lanes=None):
+    lanes = lanes or Lanes(node_lanes, 6)
+    lanes.update(range(len(graph)), graph.__getitem__)
+    return lanes
+
+
+def traced_inputs(lanes, row):
+    """Follows each lane that arrives at a row up to where it begins, as an eye would."""
+    for lane, crossing in enumerate(lanes.crossings(row)):
+        if crossing.up and crossing.joins:
+            above = row - 1
+            while (passing := lanes.crossings(above)[lane]).up and lanes.seats[above] != lane:
+                assert passing.down
+                above -= 1
+            assert passing.down
+            assert passing.joins
+            yield above
+
+
+@seeded
+@given(graphs, st.sampled_from([1, 4]))
+def test_lanes_draw_exactly_the_edges_of_the_graph(graph, node_lanes):
+    lanes = laid_out(graph, node_lanes)
+    for row, inputs in enumerate(graph):
+        assert sorted([*traced_inputs(lanes, row), *lanes.unrouted[row]]) == inputs
+
+
+@seeded
+@given(graphs, st.integers(0, 40))
+def test_nodes_stay_put_as_the_graph_grows_and_shrinks(graph, rows):
+    whole, part = laid_out(graph, 4), laid_out(graph[:rows], 4)
+    assert whole.seats[:rows] == part.seats
+    laid_out(graph[:rows], 4, whole)
+    assert all(whole.crossings(row) == part.crossings(row) for row in part.keys)
+
+
+def test_shared_weights_keep_one_lane_each():
+    graph = [[], [], [0]]
+    for _ in range(300):
+        last = len(graph) - 1
+        graph += [[0, last], [1], [last + 1, last + 2]]
+    lanes = laid_out(graph, 5)
+    assert not any(lanes.unrouted)
+    assert len(lanes.crossings(0)) <= 6
+
+
+@seeded
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 7)), max_size=3), st.integers(0, 5))
+def test_a_footprint_is_exactly_the_elements_of_a_view(dims, offset):
+    shape, strides = tuple(n for n, _ in dims), tuple(stride for _, stride in dims)
+    view = np.lib.stride_tricks.as_strided(np.arange(99)[offset:], shape, [8 * s for s in strides])
+    assert footprint(Wrote("", 0, 0, shape, strides, offset), 99, 99) == set(view.flat)
+
+
+def test_the_footprint_of_a_huge_view_needs_no_list_of_its_elements():
+    second_half = Wrote("", 0, 0, (10**5, 10**5), (10**5, 1), 10**10)
+    assert footprint(second_half, 2 * 10**10, 10) == {5, 6, 7, 8, 9}
+
+
+@seeded
+@given(st.lists(st.text("ab 語", max_size=30), max_size=4), st.integers(6, 20))
+def test_wrapping_loses_no_letter_and_keeps_to_its_width(texts, width):
+    lines = wrapped([Span(text) for text in texts], width, 2)
+    assert "".join(map(plain, lines)).replace(" ", "") == "".join(texts).replace(" ", "")
+    assert max(map(width_of, lines)) <= width
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_drawings_keep_to_a_narrow_pane_and_never_drop_the_word_stale(name):
+    trace = case_trace(name)
+    for step in range(trace.step_count - 1, -1, -7):
+        state = trace.state_at(step)
+        scene = Scene(state)
+        drawings = [GraphDrawing(scene, zoom, 36).lines() for zoom in ZOOMS[:2]]
+        drawings.append(list(MemoryDrawing(trace, state, scene.flags, 36).lines()))
+        held = any(not state.saved[key].released for key in scene.flags)
+        for lines in drawings:
+            assert all(width_of(line) <= 36 for line in lines), "\n".join(map(plain, lines))
+            assert not held or any("STALE" in plain(line) for line in lines)
+
+
+def test_a_false_alarm_shows_as_a_write_beside_the_saved_elements():
+    trace = case_trace("rnn_state_history")
+    state = trace.state_at(9)
+    lines = map(plain, MemoryDrawing(trace, state, spoiled_saves(state), 40).lines())
+    assert any("░░✎✎···· STALE v0≠v1" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("view", "lit", "geometry"),
+    [
+        ("m.t()[1]", ["1", "4"], "sizes [2] strides [3] offset 1"),
+        ("m.view(-1)[::2]", ["0", "2", "4"], "sizes [3] strides [2] offset 0"),
+        ("m[:, 2:].expand(2, 5)", ["2", "5"], "sizes [2, 5] strides [3, 0] offset 2"),
+    ],
+)
+def test_selecting_a_view_lights_up_its_elements(view, lit, geometry, tmp_path):
+    trace = trace_of(f"import torch\nm = torch.arange(6).view(2, 3)\nv = {view}", tmp_path)
+    state = trace.state_at(-1)
+    selected = next(key for key, tensor in state.tensors.items() if tensor.name == "v")
+    lines = list(MemoryDrawing(trace, state, {}, 60, selected=selected, height=20).lines())
+    assert [span.text for line in lines for span in line if "lit" in span.role] == [*lit, "v"]
+    assert any(geometry in plain(line) for line in lines)
+
+
+def test_bytes_held_count_each_storage_once_until_backward_frees_it(tmp_path):
+    source = "import torch\nx = torch.ones(10, requires_grad=True)\n(x * x).exp().sum().backward()"
+    trace = trace_of(source, tmp_path)
+    held = [bytes_held_for_backward(trace.state_at(step)) for step in (0, 1, 2, -1)]
+    assert held == [0, 40, 80, 0]
+
+
+def test_a_step_as_plain_text_tells_the_whole_story():
+    text = step_as_text(case_trace("kernel_matrix_without_self_pairs"), 9)
+    for part in ("◆ saved kernel", "✎ wrote: STALE", "CopySlices", "Line 10 wrote to self_pairs"):
+        assert part in text

@@ -1,0 +1,160 @@
+"""The app on a script that is running in its child process."""
+
+import os
+import select
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support.app import DEMO, WIDE, using
+from tests.support.traces import write_script
+from vizgrad.runner.script import Script
+from vizgrad.tui.editor import editor_command
+
+ENDLESS = """
+    import torch
+    w = torch.ones(2, requires_grad=True)
+    while True:
+        (w * 2).sum().backward()
+"""
+
+
+def script(source, folder):
+    return Script(str(write_script(source, folder)), engine="builtin")
+
+
+async def test_it_stops_before_backward_steps_on_and_tries_the_fix_on_a_copy(tmp_path):
+    source = DEMO.read_text(encoding="utf-8")
+    async with using(script(source, tmp_path)) as user:
+        await user.sees("paused", "step 4/4", "STALE")
+        await user.press("right")
+        await user.sees("step 5/", "SumBackward0")
+        await user.press("end")
+        await user.sees("finished", "Backward failed")
+        await user.press("t")
+        await user.sees("✓ Verified on a copy")
+    assert (tmp_path / "script.py").read_text(encoding="utf-8") == source
+
+
+async def test_the_console_draws_what_is_typed_and_remembers_it():
+    async with using(Script("", engine="builtin"), WIDE) as user:
+        await user.enter("q = torch.ones(2, requires_grad=True).exp()")
+        await user.sees("ExpBackward0")
+        for line in ("for _ in range(2):", "    q.add_(1)", ""):
+            await user.enter(line)
+        await user.sees("STALE v0≠v2", "wrote: STALE")
+        await user.enter("1 / 0")
+        await user.sees("ZeroDivisionError")
+        await user.press("up", "up")
+        assert user.app.screen.query_one("Input").value == "    q.add_(1)"
+
+
+async def test_saving_the_file_reruns_it_and_keeps_the_place(tmp_path):
+    source = "import torch\nx = torch.ones(2)\nfor i in range(3):\n    x = x + 1\nx = x * 0\n"
+
+    def save(text):
+        path = write_script(text, tmp_path)
+        os.utime(path, (0, path.stat().st_mtime + len(text)))  # however coarse the clock is
+
+    async with using(script(source, tmp_path)) as user:
+        await user.sees("finished")
+        await user.press("home", "right", "right")
+        save("(" + source)
+        await user.sees("SyntaxError")
+        save(source.replace("for", "y = x + 5\nfor").replace("+ 1", "+ 10"))
+        await user.sees("▶5", "iteration 2", "21  21")
+
+
+async def test_input_is_asked_for_and_sys_exit_is_told(tmp_path):
+    source = "import sys\nsys.exit(int(input('Code? ')))"
+    async with using(script(source, tmp_path)) as user:
+        await user.sees("Code?", "waiting for input")
+        await user.enter("7")
+        await user.sees("exited with code 7")
+
+
+async def test_an_endless_loop_can_be_paused_and_stops_at_the_event_limit(tmp_path, monkeypatch):
+    async with using(script(ENDLESS, tmp_path)) as user:
+        await user.sees("running…", "iteration")
+        await user.press("space")
+        await user.sees("paused")
+        monkeypatch.setattr("vizgrad.trace.trace.MAX_EVENTS", len(user.playhead.trace.events) + 99)
+        await user.press("end")
+        await user.sees("paused, at the event limit", "went past the limit")
+        await user.press("home")
+        assert "Line 2 made w" in user.pane("NarrationPane")
+
+
+async def test_a_flood_of_output_leaves_the_keys_working(tmp_path):
+    async with using(script("while True: print('flood ' * 9)", tmp_path), WIDE) as user:
+        await user.sees("flood flood")
+        await user.press("?")
+        assert "Keys and legend" in user.screen
+
+
+async def test_a_crash_is_told_and_what_ran_is_kept(tmp_path):
+    source = "import os, torch\nx = torch.ones(2) + 1\ninput()\nos._exit(9)"
+    async with using(script(source, tmp_path)) as user:
+        await user.sees("waiting for input")
+        await user.enter("")
+        await user.sees("crashed", "ended suddenly (exit code 9)", "2  2")
+
+
+@pytest.mark.parametrize(
+    ("editor", "command"),
+    [
+        ("vim", ["vim", "+7", "my file.py"]),
+        ("code --wait", ["code", "--wait", "--goto", "my file.py:7"]),
+        ('"/my tools/subl"', ["/my tools/subl", "my file.py:7"]),
+    ],
+)
+def test_each_editor_is_given_the_line_in_its_own_way(editor, command, monkeypatch):
+    monkeypatch.delenv("VISUAL", raising=False)
+    monkeypatch.setenv("EDITOR", editor)
+    assert editor_command("my file.py", 7) == command
+
+
+def _wait_for(screen, text):
+    shown = b""
+    while text not in shown:
+        assert select.select([screen], [], [], 60)[0], shown[-2000:]
+        shown += os.read(screen, 2**16)
+
+
+def _is_gone(pid):
+    """It may stay a zombie where nothing adopts orphans."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] in ("", "Z")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize("ending", ["quit", "lose the terminal"])
+def test_the_editor_opens_at_the_line_and_no_process_is_left(ending, tmp_path):
+    marker = tmp_path / "pid"
+    source = f"import os, torch\nopen({str(marker)!r}, 'w').write(str(os.getpid()))\n"
+    path = write_script(source + "x = torch.ones(2)\nwhile True: pass", tmp_path)
+    screen, device = os.openpty()
+    settings = {**os.environ, "VISUAL": "echo opened", "COLUMNS": "80", "LINES": "24"}
+    command = [sys.executable, "-m", "vizgrad", "run", str(path), "--engine", "builtin"]
+    with subprocess.Popen(command, stdin=device, stdout=device, stderr=device, env=settings) as app:
+        try:
+            os.close(device)
+            _wait_for(screen, b"storage 1")
+            os.write(screen, b"e")
+            _wait_for(screen, f"opened +3 {path}".encode())
+            if ending == "quit":
+                time.sleep(0.5)  # the app takes the terminal back, which drops what was typed
+                os.write(screen, b"q")
+                while app.poll() is None and select.select([screen], [], [], 30)[0]:
+                    try:
+                        os.read(screen, 2**16)
+                    except OSError:
+                        break
+                assert app.wait(30) == 0
+            os.close(screen)
+            app.wait(30)
+        finally:
+            app.kill()
+    assert _is_gone(int(marker.read_text()))
