@@ -1,0 +1,134 @@
+"""Grades a script by what it does, beside what the lesson's solution does.
+
+Nothing looks at how the script is written. It has to end with no error and no finding, take no
+shortcut that the solution does without, and answer the lesson's checks as the solution does. Then
+it has to do all that again with other inputs.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from vizgrad.learn.answers import Value, agree
+from vizgrad.learn.inputs import NoSuchInput, is_numeric, with_inputs
+from vizgrad.learn.lesson import Lesson, LessonError
+from vizgrad.learn.queries import Query, QueryError, Scene
+from vizgrad.learn.running import Recorder, Recording, record, script_for
+from vizgrad.learn.shortcuts import shortcuts
+from vizgrad.runner.script import RunError
+
+
+@dataclass(frozen=True)
+class Verdict:
+    objection: str  # empty if the script passes
+    recording: Recording | None = None  # with its own inputs, unless it could not be run
+
+    @property
+    def passed(self) -> bool:
+        return not self.objection
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What a run of the solution did."""
+
+    answers: list[tuple[Query, Value]]
+    shortcuts: set[str]
+
+    def objection(self, scene: Scene) -> str:
+        if trouble := _trouble(scene):
+            return trouble
+        for kind, text in shortcuts(scene).items():
+            if kind not in self.shortcuts:
+                return text
+        for query, wanted in self.answers:
+            try:
+                got = query.read(scene)
+            except QueryError as error:
+                return f"The lesson cannot check this: {error}. Keep the script's names."
+            if not agree(got, wanted):
+                return query.demand(wanted, got)
+        return ""
+
+
+def _trouble(scene: Scene) -> str:
+    for finding in scene.trace.findings:
+        return f"{finding.title.capitalize()}: {finding.headline.rstrip('.')}."
+    if (error := scene.state.error) is not None:
+        place = f"Line {error.frames[-1].line}" if error.frames else "The script"
+        return f"{place} raises {error.type}: {error.message}"
+    return ""
+
+
+class Grader:
+    def __init__(self, lesson: Lesson, recorder: Recorder = record) -> None:
+        self.lesson = lesson
+        self._recorder = recorder
+
+    def run(self, file: Path, source: str) -> Recording:
+        return self._recorder(script_for(self.lesson, file, source))
+
+    def run_own(self, name: str, source: str) -> Recording:
+        """One of the lesson's own scripts, so that a failure is the lesson's mistake."""
+        try:
+            return self.run(self.lesson.folder / name, source)
+        except RunError as error:
+            raise LessonError(self.lesson.folder / name, "", str(error)) from None
+
+    @cached_property
+    def start(self) -> Recording:
+        return self.run_own("start.py", self.lesson.start)
+
+    @cached_property
+    def standards(self) -> tuple[Standard, Standard]:
+        """With the solution's own inputs, and with the others."""
+        lesson = self.lesson
+        own = self._standard(lesson.solution, "")
+        for name, value in lesson.plan.task.vary.items():
+            if not is_numeric(value):
+                raise lesson.mistake(f"task.vary.{name}", "expected a number or a list of numbers")
+        try:
+            varied = with_inputs(lesson.solution, lesson.plan.task.vary)
+        except NoSuchInput as error:
+            raise lesson.mistake(f"task.vary.{error.name}", f"in solution.py, {error}") from None
+        return own, self._standard(varied, " with the inputs of task.vary")
+
+    def _standard(self, solution: str, circumstance: str) -> Standard:
+        lesson, scene = self.lesson, Scene(self.run_own("solution.py", solution))
+        if trouble := _trouble(scene):
+            problem = f"it does not pass{circumstance}. {trouble}"
+            raise LessonError(lesson.folder / "solution.py", "", problem)
+        answers = []
+        for number, text in enumerate(lesson.plan.task.checks):
+            try:
+                query = Query.parse(text)
+                answers.append((query, query.read(scene)))
+            except QueryError as error:
+                raise lesson.mistake(f"task.checks[{number}]", str(error)) from None
+        return Standard(answers, set(shortcuts(scene)))
+
+    def grade(self, file: Path, source: str) -> Verdict:
+        """Raises LessonError if the lesson is at fault, and not the script."""
+        own, other = self.standards
+        try:
+            recording = self.run(file, source)
+        except RunError as error:
+            return Verdict(f"It could not be run to its end: {error}")
+        objection = own.objection(Scene(recording)) or self._with_other_inputs(file, source, other)
+        return Verdict(objection, recording)
+
+    def _with_other_inputs(self, file: Path, source: str, standard: Standard) -> str:
+        inputs = self.lesson.plan.task.vary
+        try:
+            objection = standard.objection(Scene(self.run(file, with_inputs(source, inputs))))
+        except NoSuchInput as error:
+            return f"Keep the line that gives `{error.name}` its numbers: grading tries others."
+        except RunError as error:
+            objection = f"It could not be run to its end: {error}"
+        names = " and ".join(f"`{name}`" for name in inputs)
+        return objection and (
+            f"Right for these numbers, but not when {names} changes. Is a result written in by "
+            f"hand? With the other numbers: {objection}"
+        )

@@ -1,0 +1,75 @@
+"""A question, placed in the run of its lesson's starting script."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from vizgrad.learn.answers import Value, means, shown
+from vizgrad.learn.lesson import Lesson, Question
+from vizgrad.learn.queries import Query, QueryError, Scene
+from vizgrad.learn.running import Recording
+from vizgrad.trace import Trace
+
+
+@dataclass(frozen=True)
+class Prediction:
+    question: Question
+    steps: range  # those of the line that is asked about
+    answer: Value
+
+    def is_right(self, typed: str) -> bool:
+        return means(typed, self.answer)
+
+    def label(self, typed: str) -> str:
+        return self.question.choices.get(typed, typed)
+
+    @property
+    def right_label(self) -> str:
+        right = filter(self.is_right, self.question.choices)
+        return self.label(next(right, shown(self.answer)))
+
+    def misconception(self, typed: str) -> str:
+        """What the lesson has to say about this wrong answer in particular, if anything."""
+        wrong = self.question.wrong
+        alike = (text for likely, text in wrong.items() if means(typed, likely))
+        return wrong.get(typed) or next(alike, "")
+
+
+def visits(trace: Trace, line: int) -> list[range]:
+    """The steps of each time that a line of the script runs, with those of what it calls."""
+    found: list[range] = []
+    previous = None
+    for step in range(trace.step_count):
+        moment, loops, here = trace.moment(step), 0, None
+        for depth, site in enumerate(moment.stack):
+            loops += len(site.loops)
+            if (site.file, site.line) == (trace.header.script, line):
+                callers = [caller.line for caller in moment.stack[:depth]]
+                here = (callers, moment.step.iterations[:loops])
+                break
+        if here is not None:
+            goes_on = here == previous or (found and moment.step.kind == "error")
+            found.append(range(found.pop().start if goes_on else step, step + 1))
+        previous = here
+    return found
+
+
+def prediction(lesson: Lesson, number: int, start: Recording) -> Prediction:
+    question, field = lesson.plan.questions[number], f"questions[{number}]"
+    times = visits(start.trace, question.line)
+    if not times:
+        problem = f"line {question.line} of start.py never runs, or does nothing with a tensor"
+        raise lesson.mistake(f"{field}.line", problem)
+    if question.visit > len(times):
+        problem = f"line {question.line} of start.py runs only {len(times)} time(s)"
+        raise lesson.mistake(f"{field}.visit", problem)
+    steps = times[question.visit - 1]
+    try:
+        answer = Query.parse(question.answer).read(Scene(start, steps))
+    except QueryError as error:
+        raise lesson.mistake(f"{field}.answer", f"{error}") from None
+    return Prediction(question, steps, answer)
+
+
+def predictions(lesson: Lesson, start: Recording) -> list[Prediction]:
+    return [prediction(lesson, number, start) for number in range(len(lesson.plan.questions))]

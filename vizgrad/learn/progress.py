@@ -1,0 +1,138 @@
+"""What the learner has done, and their edits. Nothing here ever destroys either.
+
+Each lesson has a folder of its own, so windows on different lessons never meet. Progress only
+grows, and is read again before each write, so windows on the same lesson add to each other.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import msgspec
+from platformdirs import user_data_path
+from xxhash import xxh3_64_hexdigest
+
+from vizgrad.files import replacing
+from vizgrad.learn.lesson import MAX_FILE_BYTES, Lesson, LessonError, bundled_course, read_text
+
+FORMAT = 1
+FOLDER_VARIABLE = "VIZGRAD_DATA_DIR"
+
+
+class _Versioned(msgspec.Struct, frozen=True):
+    format: int
+
+
+class Progress(_Versioned, frozen=True):
+    predictions: dict[str, bool] = {}  # whether the first answer to each question was right
+    hints: int = 0  # how many have been shown; the solution counts as the last
+    done: bool = False
+
+    def merged(self, later: Progress) -> Progress:
+        predictions = later.predictions | self.predictions
+        return Progress(FORMAT, predictions, max(self.hints, later.hints), self.done or later.done)
+
+
+def _course_folder(course: Path) -> Path:
+    data = Path(os.environ.get(FOLDER_VARIABLE) or user_data_path("vizgrad", appauthor=False))
+    course, name = course.resolve(), "course"
+    if course != bundled_course().resolve():
+        readable = re.sub(r"\W+", "-", course.name)
+        name = f"{readable}-{xxh3_64_hexdigest(os.fsencode(course))[:8]}"
+    return data.expanduser().absolute() / "learn" / name
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def _set_aside(path: Path, reason: str) -> Path:
+    names = (path.with_stem(f"{path.stem}.{reason}-{number}") for number in count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
+class Notebook:
+    """One learner's work on one lesson. What they should be told collects in `notices`."""
+
+    def __init__(self, lesson: Lesson) -> None:
+        self.lesson = lesson
+        self.folder = _course_folder(lesson.folder.parent) / lesson.key
+        self.exercise = self.folder / "exercise.py"
+        self.notices: list[str] = []
+        self._file = self.folder / "progress.json"
+        self._is_newer = False
+        self._unsaved = Progress(FORMAT)
+        self._known_text: str | None = None  # the exercise, as this window last saw it
+
+    def _stored(self) -> Progress:
+        try:
+            with self._file.open("rb") as file:
+                content = file.read(MAX_FILE_BYTES)
+            if msgspec.json.decode(content, type=_Versioned).format <= FORMAT:
+                return msgspec.json.decode(content, type=Progress)
+            if not self._is_newer:
+                self._is_newer = True
+                self.notices.append(
+                    f"{self._file} is from a newer vizgrad. It is left as it is, and progress in "
+                    "this lesson is not saved until you upgrade."
+                )
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except (ValueError, RecursionError, IsADirectoryError, msgspec.DecodeError):
+            with suppress(FileNotFoundError):  # another window has just done the same
+                self.notices.append(
+                    f"Your progress in {self.lesson.name} was damaged, so it starts again; your "
+                    f"code is untouched. The file is kept as {_set_aside(self._file, 'damaged')}"
+                )
+        return Progress(FORMAT)
+
+    @property
+    def progress(self) -> Progress:
+        return self._stored().merged(self._unsaved)
+
+    def note(
+        self, predictions: Iterable[tuple[str, bool]] = (), hints: int = 0, done: bool = False
+    ) -> None:
+        self._unsaved = self.progress.merged(Progress(FORMAT, dict(predictions), hints, done))
+        if not self._is_newer:
+            _write(self._file, msgspec.json.format(msgspec.json.encode(self._unsaved)) + b"\n")
+            self._unsaved = Progress(FORMAT)
+
+    def read_exercise(self) -> str:
+        """The learner's script, which begins as a copy of start.py."""
+        if not self.exercise.exists():
+            # An editor that is saving may have moved it away for a moment.
+            if self._known_text is not None:
+                return self._known_text
+            _write(self.exercise, self.lesson.start.encode())
+        self._known_text = read_text(self.exercise)
+        return self._known_text
+
+    def write_exercise(self, text: str) -> None:
+        if self.exercise.exists() and not self._holds(text, self._known_text):
+            kept = _set_aside(self.exercise, "other")
+            self.notices.append(f"The script was also changed elsewhere. That is kept as {kept}")
+        _write(self.exercise, text.encode())
+        self._known_text = text
+
+    def _holds(self, *texts: str | None) -> bool:
+        try:
+            return read_text(self.exercise) in texts
+        except LessonError:
+            return False
+
+    def reset(self) -> None:
+        """Starts the lesson again. The learner's script is kept beside the fresh one."""
+        if self.exercise.exists() and not self._holds(self.lesson.start):
+            self.notices.append(f"Your script is kept as {_set_aside(self.exercise, 'reset')}")
+        self._unsaved, self._known_text = Progress(FORMAT), None
+        self._stored()
+        if not self._is_newer:
+            self._file.unlink(missing_ok=True)
