@@ -41,6 +41,7 @@ class Question(_Table, frozen=True, kw_only=True):
     wrong: dict[str, Text] = {}  # the explanation of each likely wrong answer
     why: Text
     pane: PaneName
+    show: str = ""  # the node of backward to stop at, and not the end of the line
 
 
 class Task(_Table, frozen=True, kw_only=True):
@@ -59,7 +60,7 @@ class Plan(_Table, frozen=True, kw_only=True):
     title: Text
     chapter: str = ""
     engine: Literal["builtin", "kaldi"] = "builtin"
-    simulate_gpu: bool = False
+    gpu: bool = False  # simulated, where there is none
     intro: Text
     questions: Annotated[list[Question], Meta(min_length=1)]
     task: Task

@@ -4,71 +4,13 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeVar
-
-import numpy as np
 
 from vizgrad.learn.answers import Value, shown
-from vizgrad.learn.running import Recording
-from vizgrad.trace import State
+from vizgrad.learn.scene import QueryError, Scene
 from vizgrad.trace import events as ev
-from vizgrad.trace.records import NodeState, TensorState
-
-E = TypeVar("E")
-
-
-class QueryError(Exception):
-    """A query is misspelt, or the trace has no answer to it."""
-
-
-class Scene:
-    """Some steps of a run, and the state after them. With none given, the whole run."""
-
-    def __init__(self, recording: Recording, steps: range | None = None) -> None:
-        self.trace = recording.trace
-        self._variables = recording.variables if steps is None else {}
-        self.steps = range(self.trace.step_count) if steps is None else steps
-
-    @cached_property
-    def state(self) -> State:
-        return self.trace.state_at(self.steps[-1])
-
-    def events(self, kind: type[E], steps: range | None = None) -> Iterator[tuple[int, E]]:
-        for step in self.steps if steps is None else steps:
-            yield from ((step, e) for e in self.trace.events_of(step) if isinstance(e, kind))
-
-    def find(self, name: str, among: dict[int, E], kind: str) -> E:
-        """A name that has been used again means its latest owner."""
-        named = self.events(ev.Named, range(self.steps.stop))
-        ids = [*(event.id for _, event in named if event.name == name), self._variables.get(name)]
-        for key in reversed(ids):
-            if key in among:
-                return among[key]
-        raise QueryError(f"there is no {kind} called `{name}`")
-
-    def tensor(self, name: str) -> TensorState:
-        return self.find(name, self.state.tensors, "tensor")
-
-    def node(self, name: str) -> NodeState:
-        node = self.state.nodes.get(self.tensor(name).info.node)
-        if node is None:
-            raise QueryError(f"`{name}` has no grad_fn")
-        return node
-
-    def elements(self, tensor: TensorState, state: State | None = None) -> Any:
-        info = tensor.info
-        flat = self.trace.array((state or self.state).storages[info.storage].values, info.dtype)
-        if flat is None:
-            raise QueryError(
-                f"`{tensor.name or 'a tensor'}` is too large for its values to be kept"
-            )
-        places = np.asarray(info.offset)
-        for size, stride in zip(info.shape, info.strides, strict=True):
-            places = places[..., None] + np.arange(size) * stride
-        return flat[places]
+from vizgrad.trace.records import SavedState
 
 
 @dataclass(frozen=True)
@@ -125,6 +67,22 @@ def grad(scene: Scene, tensor: str) -> Value:
     return None if gradient is None else scene.elements(gradient).tolist()
 
 
+@_query("After each backward in turn, `{0}.grad`")
+def grads(scene: Scene, tensor: str) -> Value:
+    states = [scene.trace.state_at(step) for step, _ in scene.events(ev.BackwardEnded)]
+    key, found = scene.tensor(tensor).info.id, []
+    for state in states:
+        if key in state.tensors and not state.backwards:
+            gradient = state.tensors.get(state.tensors[key].grad)
+            found += [scene.elements(gradient, state).tolist()] if gradient else []
+    return found
+
+
+@_query("`{0}` should{not} have a gradient")
+def has_grad(scene: Scene, tensor: str) -> Value:
+    return bool(scene.tensor(tensor).grad)
+
+
 @_query("The losses that you call backward on should add up to {want}, not {got}")
 def loss(scene: Scene) -> Value:
     total = 0.0
@@ -160,26 +118,39 @@ def edges(scene: Scene, tensor: str) -> Value:
     return ", ".join(nodes[n].info.name if n else "None" for n, _ in scene.node(tensor).info.edges)
 
 
-@_query("What `{0}.grad_fn` keeps")
-def saved(scene: Scene, tensor: str) -> Value:
-    kept = (scene.state.saved[key] for key in scene.node(tensor).saved)
-    names = {(s.tensor and s.tensor.name) or s.info.name for s in kept if not s.released}
+def _names(saves: Iterable[SavedState]) -> Value:
+    names = {(s.tensor and s.tensor.name) or s.info.name for s in saves if not s.released}
     return ", ".join(sorted(names)) or None
 
 
-def _nodes_run(scene: Scene) -> list[str]:
-    names = {e.id: e.name for _, e in scene.events(ev.NodeMade, range(scene.steps.stop))}
-    return [names[event.node] for _, event in scene.events(ev.NodeFinished)]
+@_query("What `{0}.grad_fn` keeps")
+def saved(scene: Scene, tensor: str) -> Value:
+    return _names(scene.state.saved[key] for key in scene.node(tensor).saved)
+
+
+@_query("What is saved")
+def saves(scene: Scene) -> Value:
+    return _names(each for each in scene.state.saved.values() if each.at.index in scene.steps)
+
+
+@_query("The number of tensors kept for backward")
+def held(scene: Scene) -> Value:
+    return len({event.storage for _, event in scene.events(ev.Saved)})
 
 
 @_query("The order of backward")
 def order(scene: Scene) -> Value:
-    return ", ".join(_nodes_run(scene))
+    return ", ".join(name for _, name in scene.nodes_run())
 
 
 @_query("Backward should run `{0}` {want} time(s), not {got}")
 def runs(scene: Scene, node: str) -> Value:
-    return _nodes_run(scene).count(node)
+    return sum(name == node for _, name in scene.nodes_run())
+
+
+@_query("Backward should rerun a checkpoint {want} time(s), not {got}")
+def reruns(scene: Scene) -> Value:
+    return len(list(scene.events(ev.Recomputed)))
 
 
 @_query("The version of `{0}`")
@@ -224,7 +195,17 @@ def shares_storage(scene: Scene, tensor: str, other: str) -> Value:
 
 @_query("The position of the generator `{0}`")
 def position(scene: Scene, generator: str) -> Value:
+    for known in scene.state.generators.values():
+        if known.info.is_default and generator == known.info.device.removesuffix(":0"):
+            return known.info.position
     return scene.find(generator, scene.state.generators, "generator").info.position
+
+
+@_query("`{0}` should{not} be drawn from a generator")
+def drawn(scene: Scene, tensor: str) -> Value:
+    step = scene.tensor(tensor).made.index
+    uses = scene.events(ev.GeneratorUsed, range(step, step + 1))
+    return any(use.action == "drew" for _, use in uses)
 
 
 @_query("What is printed after `{0}`")

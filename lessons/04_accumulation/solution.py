@@ -1,0 +1,9 @@
+import torch
+
+w = torch.tensor(1.0, requires_grad=True)
+examples = [2.0, 3.0, 4.0]
+for x in examples:
+    w.grad = None
+    loss = w * x
+    loss.backward()
+    print(w.grad)

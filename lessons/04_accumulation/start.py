@@ -1,0 +1,8 @@
+import torch
+
+w = torch.tensor(1.0, requires_grad=True)
+examples = [2.0, 3.0, 4.0]
+for x in examples:
+    loss = w * x
+    loss.backward()
+    print(w.grad)

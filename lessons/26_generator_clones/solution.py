@@ -1,0 +1,9 @@
+import torch
+
+seed = 7
+g = torch.Generator().manual_seed(seed)
+spare = g.clone_state()
+order = torch.rand(2, generator=g)
+twin = g.clone_state()
+image_noise = torch.rand(3, generator=g)
+label_noise = torch.rand(3, generator=twin)
