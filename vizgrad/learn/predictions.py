@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from vizgrad.learn.answers import Value, means, shown
 from vizgrad.learn.lesson import Lesson, Question
-from vizgrad.learn.queries import Query, QueryError, Scene
+from vizgrad.learn.queries import Query
 from vizgrad.learn.running import Recording
+from vizgrad.learn.scene import QueryError, Scene
 from vizgrad.trace import Trace
 
 
@@ -16,6 +17,7 @@ class Prediction:
     question: Question
     steps: range  # those of the line that is asked about
     answer: Value
+    shown_step: int  # the one that shows the answer best
 
     def is_right(self, typed: str) -> bool:
         return means(typed, self.answer)
@@ -64,11 +66,17 @@ def prediction(lesson: Lesson, number: int, start: Recording) -> Prediction:
         problem = f"line {question.line} of start.py runs only {len(times)} time(s)"
         raise lesson.mistake(f"{field}.visit", problem)
     steps = times[question.visit - 1]
+    scene = Scene(start, steps)
     try:
-        answer = Query.parse(question.answer).read(Scene(start, steps))
+        answer = Query.parse(question.answer).read(scene)
     except QueryError as error:
-        raise lesson.mistake(f"{field}.answer", f"{error}") from None
-    return Prediction(question, steps, answer)
+        raise lesson.mistake(f"{field}.answer", str(error)) from None
+    runs = (step for step, node in scene.nodes_run() if node == question.show)
+    shown_step = next(runs, None) if question.show else steps[-1]
+    if shown_step is None:
+        problem = f"no node called `{question.show}` runs on line {question.line}"
+        raise lesson.mistake(f"{field}.show", problem)
+    return Prediction(question, steps, answer, shown_step)
 
 
 def predictions(lesson: Lesson, start: Recording) -> list[Prediction]:

@@ -52,12 +52,18 @@ class _Report(msgspec.Struct):
         return Recording(trace, self.variables)
 
 
+def _has_gpu() -> bool:
+    from vizgrad.core import backend
+
+    return backend.device_count() > 0 and not backend.simulating()
+
+
 def script_for(lesson: Lesson, file: Path, source: str) -> Script:
     path = os.path.abspath(file)
     return Script(
         path,
         engine=lesson.plan.engine,
-        simulate_gpu=lesson.plan.simulate_gpu,
+        simulate_gpu=lesson.plan.gpu and not _has_gpu(),
         gpu_values=True,
         replacements={path: source or "\n"},
         seed=_SEED,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from vizgrad.learn.queries import Scene
+from vizgrad.learn.scene import Scene
 from vizgrad.trace import events as ev
 
 
