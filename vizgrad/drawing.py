@@ -52,6 +52,12 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
         with replacing(path) as temporary:
             temporary.write_bytes(content)
 
+    def _repr_mimebundle_(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        try:
+            return dict(super()._repr_mimebundle_(*args, **kwargs))
+        except RenderError as error:
+            return {"text/plain": f"vizgrad: {error}"}
+
     def _repr_image_svg_xml(self) -> str:
         return image_of(self.source, ".svg", self.options).decode()
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 from PIL import Image, ImageChops, ImageFilter, ImageSequence
 
+import vizgrad
 from tests.support.images import AWKWARD, DEMO, dot_of, needs_graphviz, svg_texts
 from tests.support.traces import trace_of, write_script
 from vizgrad.render.images import (
@@ -120,6 +121,7 @@ def test_with_no_graphviz_both_ways_are_given_and_text_still_works(
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     with pytest.raises(RenderError, match=r"apt install graphviz.*vizgrad\[images\]"):
         check_output(tmp_path / "a.svg")
+    assert "vizgrad[images]" in vizgrad.draw(demo)._repr_mimebundle_()["text/plain"]
     for name in ("a.dot", "a.txt"):
         render(demo, tmp_path / name)
         assert "ExpBackward0" in (tmp_path / name).read_text(encoding="utf-8")

@@ -43,3 +43,17 @@ def test_draw_shows_the_chain_behind_a_view():
     x = torch.ones(4, requires_grad=True)
     texts = boxes(vizgrad.draw(x.exp()[:2], {"x": x}).source).values()
     assert sorted(text.split()[0] for text in texts) == ["DeallocateOp", "ExpBackward0", "x"]
+
+
+def test_a_change_that_misses_the_save_is_shown_beside_it(tmp_path):
+    source = "y = x.clone()\nz = y[:2] * y[:2]\ny[2:] *= 3\nz.sum().backward()"
+    text = picture(source, tmp_path)
+    assert re.search(r"✎ changed last at tick \d+ y \[4\] ◆ saved by MulBackward0 leaf", text)
+    assert "STALE" not in text
+    assert "was used to compute" not in text
+
+
+def test_a_freed_gradient_is_not_shown_as_zeros(tmp_path):
+    text = picture("z = x * x\nx.data[1:] *= 10\nz.sum().backward()", tmp_path)
+    assert "STALE" in text
+    assert ".grad [0" not in text

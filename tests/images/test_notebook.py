@@ -1,6 +1,7 @@
 """Pictures and the cell magic, in a real IPython kernel."""
 
 import os
+from importlib.util import find_spec
 from textwrap import dedent
 from types import SimpleNamespace
 
@@ -88,3 +89,14 @@ def test_a_bad_flag_is_refused_before_the_cell_runs(run, flags):
     cell = run("\nprint('it ran')", f"%%vizgrad {flags}")
     assert cell.error
     assert "it ran" not in cell.printed
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+def test_the_magic_watches_the_real_pytorch_that_its_cell_imports(run):
+    source = "\n    import torch as real" + FAULTY.replace("torch.", "real.")
+    cell = run(source, "%%vizgrad")
+    [picture] = cell.pictures
+    assert "· PyTorch" in picture
+    assert "the write line 5 y[:1].zero_()" in picture
+    assert "modified by an inplace operation" in cell.error
+    assert "saved at v0, now v1" in run("vizgrad.draw(y)").pictures[0]

@@ -1,6 +1,7 @@
 """What a picture says. These read its DOT text, so they need no Graphviz."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,8 @@ from tests.support.traces import EXPECTED, case_trace, trace_of
 from vizgrad.diagnose import DiagnosedTrace
 from vizgrad.render.images import Options, RenderError, render
 from vizgrad.render.images.grids import Grid
+from vizgrad.render.images.markup import abridged
+from vizgrad.render.images.panels import reasons
 from vizgrad.render.images.shots import Camera
 from vizgrad.render.images.themes import THEMES
 from vizgrad.trace.events import Wrote
@@ -31,8 +34,8 @@ def test_the_write_points_at_the_save_that_it_spoiled(demo, tmp_path):
 def test_a_view_is_linked_to_its_base_and_grouped_with_it(demo, tmp_path):
     dot = dot_of(demo, tmp_path)
     [(base, view, _)] = [link for link in links(dot) if "dashed" in link[2]]
-    assert "y [4] ■ storage 2" in base
-    assert "head [2] ■ storage 2" in view
+    assert "y ■ storage 2 [4]" in base
+    assert "head ■ storage 2 [2]" in view
     assert re.search(r"counter 2 is at version 1 .* y \[4\] · base head \[2\] · view", said(dot))
 
 
@@ -221,3 +224,49 @@ def test_modules_stay_folded_while_an_animations_backward_goes_through_them(tmp_
 
 def test_a_short_fix_is_shown_as_code(demo, tmp_path):
     assert "- y = x.exp() + y = x.exp().clone()" in said(dot_of(demo, tmp_path))
+
+
+def test_plain_text_gives_the_reason_and_the_fix(demo, tmp_path):
+    render(demo, tmp_path / "a.txt")
+    text = (tmp_path / "a.txt").read_text(encoding="utf-8")
+    assert "\nWhy: ExpBackward0" in text
+    assert text.endswith("  + y = x.exp().clone()\n")
+
+
+def test_a_node_inside_a_call_does_not_pass_for_its_result(tmp_path):
+    source = """
+        import torch
+        fc = torch.nn.Linear(2, 3)
+        torch.nn.functional.cross_entropy(fc(torch.ones(1, 2)), torch.tensor([0])).backward()
+    """
+    texts = " | ".join(boxes(dot_of(trace_of(source, tmp_path), tmp_path)).values())
+    assert "TBackward0 line 3 in fc [2, 3]" in texts
+    assert "LogSoftmaxBackward0 line 3 in cross_entropy(…) [1, 3]" in texts
+    assert "NllLossBackward0 line 3 cross_entropy(…) scalar" in texts
+
+
+@pytest.mark.parametrize(
+    ("expression", "short"),
+    [
+        ("torch.tanh(a +\n    b)", "torch.tanh(a + b)"),
+        ("torch.tanh(carried + inputs[t])", "tanh(carried + inputs[t])"),
+        ("(real.log() + (1 - fake).log()).mean()", "(…).mean()"),
+        ("self.nn.head(first_input, second_input)", "self.nn.head(…)"),
+        ("a_very_long_name + another_long_name", "a_very_lo… another_long_name"),
+    ],
+)
+def test_a_long_expression_is_cut_where_it_still_reads(expression, short):
+    assert abridged(expression, 28) == short
+
+
+def test_a_line_that_a_fix_adds_is_shown_above_the_next(tmp_path):
+    source = """
+        import torch
+        y = torch.ones(3, requires_grad=True).exp()
+        y[0] = 5
+        y.sum().backward()
+    """
+    trace = trace_of(source, tmp_path)
+    adding = next(fix for fix in trace.findings[0].fixes if "\n+y = y.clone()" in fix.diff)
+    finding = SimpleNamespace(explanation=[], fixes=[adding])
+    assert [line for _, line in reasons(finding)[1:]] == ["+ y = y.clone()", "  y[0] = 5"]

@@ -18,6 +18,7 @@ _MOST_STORAGES = 6  # in the memory view
 class Figure:
     heading: Card
     source: list[Card]
+    advice: list[Card]
     legend: set[str]
     shared: list[Card] = field(default_factory=list)  # storages that explain the graph
     vertices: list[Vertex] = field(default_factory=list)
@@ -28,8 +29,9 @@ class Figure:
 def figure_of(shot: Shot, *, moving: bool = False) -> Figure:
     """A `moving` figure is one frame of many, and leaves out what would make things jump."""
     memory, storages = Memory(shot), shot.state.storages
-    source = [*panels.sources(shot, moving=moving), *([] if moving else panels.advice(shot))]
-    figure = Figure(panels.heading(shot, moving=moving), source, memory.legend)
+    source = list(panels.sources(shot, moving=moving))
+    advice = list(panels.advice(shot, moving=moving))
+    figure = Figure(panels.heading(shot, moving=moving), source, advice, memory.legend)
     if shot.options.view == "memory":
         shown = memory.ranked()[:_MOST_STORAGES]
         in_order = sorted(shown) if moving else shown

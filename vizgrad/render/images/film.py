@@ -111,7 +111,7 @@ class Studio:
                 forms[seats[vertex.key]].add(vertex.card)
             routes.update(_route(link, seats) for link in figure.links)
         sizes = {seat: self.largest(cards) for seat, cards in forms.items()}
-        size, centres, curves = self._lay_out(sizes, [link for link, _ in routes.most_common()])
+        size, centres, curves = self._lay_out(sizes, routes)
         frames = []
         for figure, seats in zip(figures, seatings, strict=True):
             sprites = [Sprite(link.kind, curves[_route(link, seats)]) for link in figure.links]
@@ -124,17 +124,21 @@ class Studio:
         return Reel(size, frames)
 
     def _lay_out(
-        self, sizes: dict[Hashable, Size], links: Sequence[Link]
+        self, sizes: dict[Hashable, Size], routes: Counter[Link]
     ) -> tuple[Size, dict[Hashable, Points], dict[Link, Points]]:
-        names = {seat: f"n{number}" for number, seat in enumerate(sizes)}
+        """What is in sight the longest comes first, and gets the straightest links."""
+        links = [link for link, _ in routes.most_common()]
+        order = dict.fromkeys([*(end for link in links for end in (link.tail, link.head)), *sizes])
+        names = {seat: f"n{number}" for number, seat in enumerate(order)}
         plan = blank(self.theme)
         plan.graph_attr.update(spacing(self.options, len(sizes)))
-        for seat, size in sizes.items():
-            width, height = (str(length / 72) for length in size)
-            plan.node(names[seat], shape="box", fixedsize="true", width=width, height=height)
+        for seat, name in names.items():
+            width, height = (str(length / 72) for length in sizes[seat])
+            plan.node(name, shape="box", fixedsize="true", width=width, height=height)
         loops = _closing_cycles(links)
         for number, (link, pull) in enumerate(zip(links, pulls(plan, links, names), strict=True)):
-            pull = {"constraint": "false"} if link in loops else pull
+            if link.kind == "data":
+                pull = {"constraint": "false"} if link in loops else {"weight": str(routes[link])}
             plan.edge(names[link.tail], names[link.head], id=str(number), dir="none", **pull)
         layout = json.loads(self.run([plan.source], "json0", "dot")[0])
         size = Size(*map(float, layout["bb"].split(",")[2:]))
@@ -230,18 +234,20 @@ class Film:
     source: Reel
     aside: Reel  # shared storages and the legend
     stage: Reel  # the graph, or the storages of the memory view
+    advice: Reel
 
 
 def film_of(figures: Sequence[Figure], options: Options, *, with_text: bool) -> Film:
-    """Without `with_text`, the heading and the source are left empty, for a page to supply."""
+    """Without `with_text`, the heading, source and advice are left for a page to supply."""
     theme = THEMES[options.theme]
     legend = list(panels.legend(theme, set().union(*(figure.legend for figure in figures))))
     headings = [[figure.heading] * with_text for figure in figures]
     sources = [figure.source * with_text for figure in figures]
+    advice = [figure.advice * with_text for figure in figures]
     shared = [figure.shared for figure in figures]
     memory = [figure.memory for figure in figures]
     side = [*legend, *(card for frame in (*sources, *shared) for card in frame)]
-    others = [card for frame in (*headings, *memory) for card in frame]
+    others = [card for frame in (*headings, *advice, *memory) for card in frame]
     others += [vertex.card for figure in figures for vertex in figure.vertices]
     studio = Studio([*side, *others], options)
     width = studio.largest(side).width
@@ -255,4 +261,5 @@ def film_of(figures: Sequence[Figure], options: Options, *, with_text: bool) -> 
         studio.column(sources, width),
         joined(aside, across=False),
         joined(halves, across=True) if any(memory) else studio.graph(figures),
+        studio.column(advice, 0),
     )

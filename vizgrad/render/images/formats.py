@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from textwrap import fill
+
 from vizgrad.diagnose import DiagnosedTrace
 from vizgrad.render.cells.page import step_as_text
 from vizgrad.render.images import program
 from vizgrad.render.images.figure import figure_of
 from vizgrad.render.images.options import Options
+from vizgrad.render.images.panels import reasons
 from vizgrad.render.images.shots import Camera, Shot
 from vizgrad.render.images.still import digraph_of
+
+_COLUMNS = 88
 
 
 def encode(trace: DiagnosedTrace, suffix: str, options: Options) -> tuple[bytes, str]:
@@ -30,14 +35,19 @@ def encode(trace: DiagnosedTrace, suffix: str, options: Options) -> tuple[bytes,
 
 
 def text_of(shot: Shot) -> str:
-    return step_as_text(shot.trace, shot.state.now.index, scene=shot.scene)
+    drawing = step_as_text(shot.trace, shot.state.now.index, width=_COLUMNS, scene=shot.scene)
+    advice = [
+        fill(f"{title}: {content}", _COLUMNS) if title else f"  {content}"
+        for title, content in (reasons(shot.finding) if shot.finding else ())
+    ]
+    return "\n".join([drawing, *advice, ""]) if advice else drawing
 
 
 def image_of(source: str, suffix: str, options: Options) -> bytes:
     if suffix == ".dot":
         return source.encode()
     # A PNG has twice the usual density, for slides. Neither it nor a PDF can be of any size.
-    settings = {".png": 'dpi=144 size="110,110"', ".pdf": 'size="199,199"'}.get(suffix)
+    settings = {".png": 'dpi=144 size="110,110"', ".pdf": 'margin=0 size="199,199"'}.get(suffix)
     if settings:
         source = source.replace("{", f"{{\n\tgraph [{settings}]", 1)
     return program.run([source], suffix[1:], options.time_limit)[0]

@@ -19,7 +19,7 @@ from vizgrad.render.narration import narrate
 
 MOST_FRAMES = 64
 _MOST_PIXELS = 3_000_000  # in a frame
-_DPI = 96
+_DPI = 144
 _SHADES = 16
 _UNSEEN = 255  # past the palette's end
 _WHOLE_RUN = 25_000  # milliseconds that ordinary steps share
@@ -32,7 +32,8 @@ def gif_of(camera: Camera) -> tuple[bytes, str]:
     film = film_of([figure_of(shot, moving=True) for shot in shots], camera.options, with_text=True)
     side = joined([film.source, film.aside], across=False)
     is_wide = camera.options.direction in ("right", "left")
-    body = joined([side, film.stage], across=not is_wide, gap=28)
+    stage = joined([film.stage, film.advice], across=False)
+    body = joined([side, stage], across=not is_wide, gap=28)
     whole = joined([film.heading, body], across=False, gap=10)
     area = (whole.size.width + 2 * PAD) * (whole.size.height + 2 * PAD) / 72**2
     dpi = f"{min(_DPI, (_MOST_PIXELS / area) ** 0.5):.1f}"

@@ -10,8 +10,7 @@ from textwrap import wrap
 
 from vizgrad.render import words
 from vizgrad.render.cells.source import source_lines
-from vizgrad.render.images.grids import element_indices
-from vizgrad.render.images.markup import Card, Link, Vertex, band, clip, code, text
+from vizgrad.render.images.markup import Card, Link, Vertex, abridged, band, clip, code, text
 from vizgrad.render.images.shots import Shot
 from vizgrad.render.scene import Box, Save
 from vizgrad.trace import Moment
@@ -21,7 +20,8 @@ _MOST_WRITES = 3
 _MOST_SAVES = 5  # rows in one box
 _MOST_USES = 6  # a box with more consumers is drawn again beside each, in a crowded graph
 _CROWDED = 60  # boxes
-_WIDEST = 44  # characters of a name or an expression
+_WIDEST = 44  # characters of a name
+_BRIEF = 28  # characters of an expression
 _ACTIVITIES = {"running": "▶", "failed": "✖ failed", "done": "✓"}
 
 
@@ -31,6 +31,8 @@ class GraphPart:
     def __init__(self, shot: Shot, storages: Collection[int]) -> None:
         self.shot, self.state, self.theme, self.storages = shot, shot.state, shot.theme, storages
         self.boxes = {box.id: box for box in map(self.as_drawn, shot.scene.boxes)}
+        self.last_of_step = {b.made.index: b.id for b in self.boxes.values() if b.kind == "node"}
+        self.is_chain = self.state.header.engine == "kaldi"
         self.legend: set[str] = set()
         self.vertices = [self.vertex(box) for box in self.boxes.values()]
         self.links = [*self.edges(), *self.view_links()]
@@ -68,7 +70,7 @@ class GraphPart:
                 self.vertices.append(Vertex(tail, "again", self.stand_in(self.boxes[source])))
             drawn.add(source)
             kind = "gradient" if self.has_run(self.boxes[target]) else "data"
-            self.legend.add(kind)
+            self.legend.add("chain" if self.is_chain and kind == "data" else kind)
             yield Link(tail, self.key(target), kind)
 
     def has_run(self, box: Box) -> bool:
@@ -99,7 +101,7 @@ class GraphPart:
         notes = [note.replace("torch::autograd::", "") for note in box.notes if note != "has .grad"]
         if box.kind == "group":
             notes.append(f"gives {box.name} {box.shape}".replace("  ", " ") * bool(box.shape))
-        if notes:
+        if notes and box.title != words.DEALLOCATE:
             rows.append(band(text(clip(" · ".join(filter(None, notes)), 64), theme.muted, 11)))
         if gradient := self.gradient(box):
             rows.append(band(code(gradient, theme.active.ink, 11)))
@@ -112,6 +114,7 @@ class GraphPart:
             return Card(tuple(rows), theme.flag(box.flag).ink, theme.paper, 3)
         if box.activity in ("new", "running", "failed") and self.shot.trace.step_count:
             tone = theme.found if box.activity == "failed" else theme.active
+            self.legend.update(["active"] * (tone is theme.active))
             return Card(tuple(rows), tone.ink, theme.paper, 2)
         color = theme.leaf.ink if box.kind == "leaf" else theme.line
         return Card(tuple(rows), color, theme.panel if box.kind == "group" else theme.paper)
@@ -134,14 +137,10 @@ class GraphPart:
 
     def details(self, box: Box) -> str:
         """The tensor that the box stands for: its name or expression, shape and version."""
-        theme, site, module = self.theme, box.made.site, box.made.step.module
-        left = code(clip(box.name, _WIDEST), theme.ink, bold=True)
-        if box.kind == "leaf":
-            left = text("leaf", theme.leaf.ink, 11, bold=True)
-        elif not box.name and box.kind == "node" and site is not None:
-            left = code(clip(module or " ".join(site.text.split()), 28), theme.muted, 11)
-        left += code(" " * bool(left and box.shape) + box.shape, theme.muted, 11)
-        right = code(box.version, theme.ink, 11)
+        theme, shape = self.theme, "scalar" if box.shape == "[]" else box.shape
+        left = self.subject(box)
+        right = text(shape + "  " * bool(shape and box.version), theme.muted, 11)
+        right += code(box.version, theme.ink, 11)
         if box.version:
             self.legend.add("tick" if box.version.startswith("tick") else "version")
         if box.storage in self.storages:
@@ -151,17 +150,33 @@ class GraphPart:
             )
         return band(left, right) if left or right else ""
 
+    def subject(self, box: Box) -> str:
+        """A tensor with no name is known by its expression, or by the call that it is inside."""
+        theme, site, module = self.theme, box.made.site, box.made.step.module
+        if box.kind == "leaf":
+            return text("leaf", theme.leaf.ink, 11, bold=True)
+        if box.name:
+            return code(clip(box.name, _WIDEST), theme.ink, bold=True)
+        if box.title == words.DEALLOCATE:  # it makes no tensor, and its note says what it frees
+            return text("".join(box.notes), theme.muted, 11)
+        if site is None:
+            return text("output" * bool(box.shape), theme.muted, 11)
+        is_inside = module or self.last_of_step[box.made.index] != box.id
+        source = clip(module, _BRIEF) if module else abridged(site.text, _BRIEF)
+        return text("in " * bool(is_inside), theme.muted, 11) + code(source, theme.muted, 11)
+
     def gradient(self, box: Box) -> str:
         tensor = self.state.tensors.get(box.tensor)
         grad = self.state.tensors.get(tensor.grad) if tensor else None
         if grad is None:
             return ""
-        storage = self.state.storages[grad.info.storage]
-        values = self.shot.trace.array(storage.values, storage.dtype)
-        if values is None or values.size != storage.size or prod(grad.info.shape) > 4:
+        writes = self.state.storages[grad.info.storage].writes
+        if writes and writes[-1].info.op == "deallocate":
+            return ""
+        is_small = prod(grad.info.shape) <= 4
+        if not is_small or words.values_of(self.shot.trace, self.state, grad.info) is None:
             return "has .grad"
-        numbers = ", ".join(map(words.number_text, values[element_indices(grad.info)].tolist()))
-        return f".grad [{numbers}]" if grad.info.shape else f".grad {numbers}"
+        return f".grad {words.values_text(self.shot.trace, self.state, grad.info)}"
 
     def save(self, save: Save) -> str:
         theme = self.theme

@@ -13,7 +13,9 @@ SANS = "Liberation Sans,Arial,Helvetica,sans-serif"
 MONO = "DejaVu Sans Mono,Menlo,Consolas,monospace"
 
 _NOT_XML = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+_INNERMOST = re.compile(r"\((?!…\))(?:[^()]|\(…?\))+\)")
 _MARGIN = "\u00a0"
+_SLACK = 40
 
 
 def escape(content: str) -> str:
@@ -27,6 +29,16 @@ def clip(content: str, most: int) -> str:
     """Cuts out the middle: the end of a module's path or of a chain of calls says the most."""
     head = most // 3
     return content if len(content) <= most else f"{content[:head]}…{content[head + 1 - most :]}"
+
+
+def abridged(expression: str, most: int) -> str:
+    """A long expression loses its `torch.`, and then its brackets' contents from the inside out."""
+    short = " ".join(expression.split())
+    if len(short) > most:
+        short = re.sub(r"(?<![\w.])(?:(?:torch|nn|functional|F)\.)+", "", short)
+    while len(short) > most and (shorter := _INNERMOST.sub("(…)", short)) != short:
+        short = shorter
+    return clip(short, most)
 
 
 def text(content: str, color: str, size: int = 12, *, bold: bool = False, face: str = "") -> str:
@@ -75,6 +87,15 @@ def row(*cells: str) -> str:
 def table(rows: Iterable[str], **values: object) -> str:
     values = {"border": 0, "cellborder": 0, "cellspacing": 0, "cellpadding": 0, **values}
     return f"<table{attributes(**values)}>{''.join(rows)}</table>"
+
+
+def flush_left(label: str) -> str:
+    """Graphviz gives each column of a stretched table an equal share, so empty ones take it up."""
+    return table([row(cell(label), cell(colspan=_SLACK))])
+
+
+def flush_top(label: str) -> str:
+    return table([row(cell(label)), *[row(cell())] * _SLACK])
 
 
 def band(left: str, right: str = "", fill: str = "", padding: int = 3) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 from textwrap import wrap
 from typing import Any
 
@@ -16,6 +17,7 @@ from vizgrad.render.images.markup import (
     band,
     cell,
     code,
+    flush_left,
     paragraph,
     row,
     table,
@@ -28,11 +30,10 @@ from vizgrad.trace import Moment
 
 _MOST_LINES = 28  # of one file; a longer one is cut down to the lines around what matters
 _MOST_FILES = 3
-_SWATCH: dict[str, Any] = {"width": 38, "height": 18, "fixedsize": "true"}
 _MOST_CHANGES = 4  # lines of a fix
-_MARKS_WIDTH = 106  # points kept for the remarks that come and go in an animation
 _GLYPHS = {"saved": "◆", "write": "✎", "needed": "▲", "context": "↳"}
 _WIDEST = 76  # characters of source before it wraps
+_NARROW = 62  # characters of advice under an animation's graph
 
 
 def heading(shot: Shot, *, moving: bool) -> Card:
@@ -43,6 +44,8 @@ def heading(shot: Shot, *, moving: bool) -> Card:
         rows += paragraph(_title(shot), ink, 20, 100, bold=True)
     if shot.title:
         rows += paragraph(_warning(shot), theme.pending.ink, 15, 118)
+        if shot.scene.groups:
+            rows += paragraph("A recording would fold it by module and loop.", theme.muted, 12, 140)
     else:
         said = narrate(shot.trace, shot.state.now.index, shot.state)
         ink = theme.flag(said.tone).ink if moving and said.tone != "plain" else theme.ink
@@ -94,10 +97,10 @@ def sources(shot: Shot, *, moving: bool) -> Iterator[Card]:
     files = list(notes) or [state.now.file or state.header.script]
     for file in files[:_MOST_FILES]:
         if shot.trace.sources.get(file):
-            yield _source(shot, file, notes.get(file, {}), _MARKS_WIDTH * moving)
+            yield _source(shot, file, notes.get(file, {}))
 
 
-def _source(shot: Shot, file: str, notes: dict[int, list[tuple[str, str]]], margin: int) -> Card:
+def _source(shot: Shot, file: str, notes: dict[int, list[tuple[str, str]]]) -> Card:
     theme, lines = shot.theme, source_lines(shot.trace.sources[file])
     marks = source_marks(shot.state, shot.scene.flags, file)
     current = current_line(shot.state.now, file)
@@ -105,37 +108,34 @@ def _source(shot: Shot, file: str, notes: dict[int, list[tuple[str, str]]], marg
         telling = (line for line, said in notes.items() if any(glyph != "↳" for glyph, _ in said))
         marks = dict.fromkeys(telling, Mark("", "", "found", True))
     wanted = {*notes, current, *(line for line, mark in marks.items() if mark.urgent)} - {0}
-    rows, previous = [], 0
-    for number in _excerpt(lines, wanted or {len(lines)}):
+    numbers = _excerpt(lines, wanted or {len(lines)})
+    digits = len(str(len(lines)))
+
+    def gutter(sign: str, color: str, pointer: str = "") -> str:
+        """It is text, and not columns, so that it holds still when the card is stretched."""
+        return code(pointer or " ", theme.active.ink) + code(f"{sign:>{digits + 1}} ", color)
+
+    rows = []
+    for previous, number in pairwise([0, *numbers]):
         if any(line.strip() for line in lines[previous : number - 1]):
-            rows.append(row(cell(), cell(text("⋮", theme.muted, 10), "right"), cell(colspan=2)))
-        previous, mark = number, marks.get(number)
+            rows.append(band(gutter("⋮", theme.muted), padding=1))
+        mark = marks.get(number)
         tone = theme.flag(mark.role) if mark and mark.urgent else None
         fill = tone.tint if tone else theme.active.tint if number == current else ""
         ink = tone.ink if tone else theme.muted
-        pointer = text("▶", theme.active.ink, 10) if number == current else ""
-        remark = f" {brief(mark)}" if mark and mark.note else ""
-        for index, part in enumerate(_wrapped(lines[number - 1])):
-            is_first = not index
-            cells = [
-                cell(pointer * is_first, bgcolor=fill, width=14),
-                cell(code(str(number) * is_first, theme.muted, 11), "right", bgcolor=fill),
-                cell(code(part, theme.ink), bgcolor=fill, height=18),
-                cell(text(remark * is_first, ink, 11, bold=bool(tone)), "right", bgcolor=fill),
-            ]
-            rows.append(row(*cells))
+        remark = text(brief(mark) if mark and mark.note else "", ink, 11, bold=bool(tone))
+        first, *rest = (code(part, theme.ink) for part in _wrapped(lines[number - 1]))
+        left = gutter(str(number), theme.muted, "▶" * (number == current))
+        rows.append(band(left + first, remark, fill, 2))
+        rows += [band(gutter("", ink) + part, "", fill, 2) for part in rest]
         for sign, note in notes.get(number, ()):
             ink = theme.muted if sign == "↳" else theme.found.ink
-            glyph = text(sign, ink, bold=True)
             for index, part in enumerate(wrap(note, _WIDEST, max_lines=3)):
-                remark = cell(text(f"\u00a0\u00a0{part}", ink, bold=True), bgcolor=fill, colspan=2)
-                rows.append(
-                    row(cell(glyph * (not index), "right", bgcolor=fill, colspan=2), remark)
-                )
-    rows.append(row(cell(colspan=3, cellpadding=0), cell(width=margin, cellpadding=0)))
+                left = gutter(sign * (not index), ink)
+                rows.append(band(left + text(f"  {part}", ink, bold=True), "", fill, 2))
     title = band(text(file_name(file), theme.ink, bold=True), fill=theme.node)
-    body = row(cell(table(rows, cellpadding=1), cellpadding=4))
-    return Card((title, body), theme.rule, theme.panel)
+    margin = row(cell(height=4))
+    return Card((title, margin, *rows, margin), theme.rule, theme.panel)
 
 
 def _excerpt(lines: list[str], wanted: Collection[int]) -> list[int]:
@@ -165,18 +165,20 @@ def reasons(finding: Finding) -> list[tuple[str, str]]:
         parts.append(("Fix", _plain(fix.summary)))
         is_move = len({line[1:].strip() for line in changes}) < len(changes)  # it needs context
         if len(changes) <= _MOST_CHANGES and not is_move:
+            if all(line.startswith("+") for line in changes):  # the next line says where it goes
+                changes += re.findall(r"^\+.*\n( .*)", fix.diff, re.MULTILINE)[:1]
             parts += [("", f"{line[0]} {line[1:].strip()}") for line in changes]
     return parts
 
 
-def advice(shot: Shot) -> Iterator[Card]:
+def advice(shot: Shot, *, moving: bool) -> Iterator[Card]:
     rows, theme = [], shot.theme
     for title, content in reasons(shot.finding) if shot.finding else ():
         if not title:
             ink = theme.leaf.ink if content.startswith("+") else theme.muted
             rows += [row(cell(code(part, ink))) for part in _wrapped(f"  {content}")]
             continue
-        first, *rest = balanced(f"{title}: {content}", _WIDEST + 6)
+        first, *rest = balanced(f"{title}: {content}", _NARROW if moving else _WIDEST + 6)
         lead = text(f"{title}:", theme.ink, 13, bold=True)
         lines = [lead + text(first[len(title) + 1 :], theme.ink, 13)]
         lines += [text(line, theme.ink, 13) for line in rest]
@@ -190,15 +192,24 @@ def unseen(theme: Theme, number: int, noun: str) -> Iterator[Card]:
         yield Card((band(text(f"and {words.count(number, noun)}", theme.muted, 11)),))
 
 
+def _swatch(sign: str, color: str, fill: str) -> str:
+    """With no sign, it is a frame."""
+    size: dict[str, Any] = {"width": 38, "height": 18, "fixedsize": "true"}
+    frame = {} if sign else {"border": 2, "color": color}
+    return cell(code(sign, color, 10, bold=True), "center", bgcolor=fill, **size, **frame)
+
+
 def legend(theme: Theme, used: Collection[str]) -> Iterator[Card]:
     """Explains only what the picture uses."""
     muted, ink = theme.muted, theme.ink
     entries = {
         "leaf": ("leaf", theme.leaf.ink, theme.leaf.tint, "collects a gradient in .grad"),
         "node": ("Node", ink, theme.node, "one step of backward"),
+        "active": ("", theme.active.ink, "", "made or run in this step"),
         "group": ("⊞", ink, theme.node, "nodes folded into one box"),
         "data": ("──▶", theme.line, "", "was used to compute"),
         "gradient": ("◀━━", theme.active.ink, "", "a gradient has flowed back"),
+        "chain": ("──▶", theme.line, "", "comes before, in the chain"),
         "view": ("◁╌╌", theme.view, "", "from a view to its base"),
         "version": ("v1", ink, "", "version: in-place writes so far"),
         "tick": ("tick", ink, "", "backprop runs the newest first"),
@@ -208,11 +219,11 @@ def legend(theme: Theme, used: Collection[str]) -> Iterator[Card]:
         "found": ("▲", theme.paper, theme.found.ink, "written since saved, and needed"),
     }
     cells = [
-        cell(code(sign, color, 10, bold=True), "center", bgcolor=fill, **_SWATCH)
-        + cell(text(meaning, muted, 11))
+        _swatch(sign, color, fill) + cell(text(f"{meaning}  ", muted, 11))
         for key, (sign, color, fill, meaning) in entries.items()
         if key in used
     ]
     if cells:
         rows = [row(*cells[start : start + 2]) for start in range(0, len(cells), 2)]
-        yield Card((row(cell(table(rows, cellspacing=3, cellpadding=1))),), theme.rule, padding=2)
+        body = flush_left(table(rows, cellspacing=3, cellpadding=1))
+        yield Card((row(cell(body)),), theme.rule, padding=2)

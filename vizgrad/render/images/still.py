@@ -11,7 +11,7 @@ import graphviz
 
 from vizgrad.render.images import panels
 from vizgrad.render.images.figure import Figure
-from vizgrad.render.images.markup import SANS, Card, Link, cell, row, stack, table
+from vizgrad.render.images.markup import SANS, Card, Link, cell, flush_top, row, stack, table
 from vizgrad.render.images.options import Options
 from vizgrad.render.images.themes import THEMES, Theme
 
@@ -76,7 +76,7 @@ def digraph_of(figure: Figure, options: Options, kind: Any = graphviz.Digraph) -
         pack="14",
         packmode="array_ib3" if options.direction in ("up", "left") else "array_it3",
     )
-    side = [figure.source, figure.shared, list(panels.legend(theme, figure.legend))]
+    side = [figure.source + figure.advice, figure.shared, list(panels.legend(theme, figure.legend))]
     if any(side):
         label = _side_by_side(side) if is_wide else stack(list(chain(*side)))
         unseen = {"label": "", "peripheries": "0", "margin": "0"}
@@ -104,9 +104,7 @@ def _columns(cards: Sequence[Card]) -> list[Sequence[Card]]:
 
 
 def _side_by_side(columns: Sequence[Sequence[Card]]) -> str:
-    """A short column is stretched by an equal share for each row, so empty rows take it up."""
-    slack = [row(cell())] * 40
-    cells = [cell(table([row(cell(stack(column))), *slack])) for column in columns if column]
+    cells = [cell(flush_top(stack(column))) for column in columns if column]
     return table([row(cell(width=14).join(cells))])
 
 

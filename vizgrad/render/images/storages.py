@@ -11,7 +11,7 @@ from vizgrad.layout import is_contiguous
 from vizgrad.render import words
 from vizgrad.render.cells.memory import storage_in_question
 from vizgrad.render.images.grids import Grid, element_indices
-from vizgrad.render.images.markup import Card, band, cell, clip, code, row, table, text
+from vizgrad.render.images.markup import Card, band, cell, clip, code, flush_left, row, table, text
 from vizgrad.render.images.shots import Shot
 from vizgrad.trace import events as ev
 from vizgrad.trace.records import SavedState, StorageState, TensorState, Write
@@ -72,7 +72,9 @@ class Memory:
         if self.shot.options.focus is None:
             for key, storage in self.state.storages.items():
                 names = {self.name(t) for t in self.tensors[key] if self.is_named(t)}
-                if len(names) > 1 or any(mark.mark != "changed" for mark in storage.marks):
+                # Under Kaldi's rules, a change that misses what was saved is worth seeing.
+                is_marked = any(m.mark != "changed" or self.saves[key] for m in storage.marks)
+                if len(names) > 1 or is_marked:
                     keys.append(key)
         return list(dict.fromkeys(keys))
 
@@ -122,7 +124,7 @@ class _StorageCard:
         is_flat = self.grid.rows == 1 or not self.has_text or len(sections) == 1
         body = self.stacked(sections) if is_flat else self.side_by_side(sections)
         if body:
-            rows.append(row(cell(table(body, cellpadding=2), cellpadding=5)))
+            rows.append(row(cell(flush_left(table(body, cellpadding=2)), cellpadding=5)))
         return Card(tuple(rows), self.tone.ink, theme.paper)
 
     def unshared(self) -> list[tuple[str, list[Tile]]]:
@@ -139,7 +141,7 @@ class _StorageCard:
         everything = dict.fromkeys(self.grid.covered(info), Paint(self.tone.tint))
         tile = next(self.values(), Tile("", [], everything))
         version = self.state.version(info.counter)
-        notes = [words.shape_text(info.shape) + f" · version {version}" * (version is not None)]
+        notes = [_shape(info.shape) + f" · version {version}" * (version is not None)]
         notes += self.savers(self.saves)
         name = (
             self.memory.name(self.tensors[0]) if self.tensors else words.saved_name(self.saves[0])
@@ -262,11 +264,12 @@ class _StorageCard:
 
     def counters(self) -> Iterator[tuple[str, list[Tile]]]:
         flags = self.shot.scene.flags
-        alive = {tensor.info.id for tensor in self.tensors}  # these say who saved them
+        alive = {tensor.info.id for tensor in self.tensors if self.detailed}  # name their savers
+        shows_intact = self.detailed or bool(self.storage.marks)
         saves = [
             s
             for s in self.saves
-            if s.info.id in flags or (self.detailed and s.info.tensor not in alive)
+            if s.info.id in flags or (shows_intact and s.info.tensor not in alive)
         ]
         keys = dict.fromkeys(
             [t.info.counter for t in self.tensors] + [s.info.counter for s in saves]
@@ -318,7 +321,7 @@ class _StorageCard:
                 cells[index] = Paint(self.tone.tint, code(label, theme.ink, 10))
         is_base = any(other.info.base == info.id for other in self.tensors)
         relation = "base" if is_base else words.relation(self.state, tensor)
-        notes = [clip(" · ".join(filter(None, [words.shape_text(info.shape), relation])), 44)]
+        notes = [clip(" · ".join(filter(None, [_shape(info.shape), relation])), 44)]
         if info.base and not tensor.name and tensor.made.step.iterations:
             notes[0] += f" · iteration {tensor.made.step.iterations[-1]:,}"
         if self.detailed and len(self.tensors) > 1:
@@ -354,15 +357,20 @@ class _StorageCard:
         return Tile(text(title, tone.ink, bold=True), notes, cells)
 
 
+def _shape(shape: ev.Shape) -> str:
+    return words.shape_text(shape) if shape else "scalar"
+
+
 def _number(value: str, color: str, *, bold: bool = False) -> str:
     return code(value, color, 11 if len(value) < 7 else 9, bold=bold)
 
 
 def _distinct(saves: Sequence[SavedState]) -> list[SavedState]:
-    """A node may save one tensor twice."""
+    """A node may save the same elements twice."""
     firsts: dict[object, SavedState] = {}
     for saved in saves:
-        firsts.setdefault((saved.info.node, saved.info.tensor or saved.info.id), saved)
+        info = saved.info
+        firsts.setdefault((info.node, info.shape, info.strides, info.offset), saved)
     return list(firsts.values())
 
 

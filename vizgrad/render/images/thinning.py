@@ -39,6 +39,8 @@ class TightFolding(Folding):
         items = list(self._with_modules_closed(super().fold(nodes, keep)))
         if len(items) <= self._most_boxes:
             return items
+        if len(items) == len(nodes) and nodes[0].made.index == nodes[-1].made.index:
+            items = [*_farthest_first(nodes)]
         kept, at_ends = {node.info.id for node in keep}, max(1, self._most_boxes // 15)
         shown = {*range(at_ends), *range(len(items) - at_ends, len(items))}
         for index, item in enumerate(items):
@@ -61,6 +63,15 @@ class TightFolding(Folding):
         for module, neighbours in groupby(items, closed_module):
             run = list(neighbours)
             yield from [Group((Level(module),), _members(run))] if module else run
+
+
+def _farthest_first(nodes: Sequence[NodeState]) -> list[NodeState]:
+    """With no recording to give their order, nodes go by their distance from the output."""
+    distances: Counter[int] = Counter()
+    for node in reversed(nodes):
+        for edge, _ in node.info.edges:
+            distances[edge] = max(distances[edge], distances[node.info.id] + 1)
+    return sorted(nodes, key=lambda node: -distances[node.info.id])
 
 
 def _members(run: Sequence[Item]) -> list[NodeState]:
