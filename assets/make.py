@@ -11,6 +11,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+from PIL import Image
+
 from vizgrad.runner.script import Script
 from vizgrad.tui.app import VizgradApp
 from vizgrad.tui.session import Session
@@ -24,12 +27,14 @@ RENDERS = {
     "memory.png": [DEMO, "--view", "memory"],
     "gan.png": [CASES / "gan_shared_forward.py", "--focus", "1", "--theme", "dark"],
 }
-TERMINAL = (120, 30)
+TERMINAL = (120, 33)
 
 
 def render(name, script, *flags):
     command = [sys.executable, "-m", "vizgrad", "render", script, "--engine", "builtin", *flags]
-    subprocess.run([*command, "-o", ASSETS / name], check=True, stdout=subprocess.DEVNULL)
+    done = subprocess.run([*command, "-o", ASSETS / name], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
 
 
 async def screenshot(script):
@@ -52,12 +57,29 @@ def draw_app():
     # Rich's SVG fetches a font from the web, and a browser without it breaks the box lines.
     svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL)
     svg = svg.replace("<svg ", '<svg xml:space="preserve" ', 1)
-    svg = svg.replace("Fira Code", "DejaVu Sans Mono").replace("20px", "20.264px")
+    # This font then fills Rich's cells, so that box lines join.
+    svg = svg.replace("Fira Code", "DejaVu Sans Mono")
+    svg = svg.replace("font-size: 20px", "font-size: 21px; letter-spacing: -0.443px")
+    svg = re.sub(r' clip-path="[^"]*line[^"]*"', "", svg)
     command = ["rsvg-convert", "--zoom", "1.25", "-o", ASSETS / "app.png"]
     subprocess.run(command, input=svg.encode(), check=True)
+
+
+def shrink(path):
+    """The 256 commonest colours take a third of the bytes, and keep every flat fill exact."""
+    pixels = np.array(Image.open(path).convert("RGBA"))
+    packed, places, counts = np.unique(pixels.view("u4"), return_inverse=True, return_counts=True)
+    colours = packed.view("u1").reshape(-1, 4).astype(int)
+    palette = colours[np.argsort(-counts, kind="stable")[:256]]
+    nearest = ((colours[:, None] - palette) ** 2).sum(axis=2).argmin(axis=1).astype("u1")
+    picture = Image.fromarray(nearest[places].reshape(pixels.shape[:2]))
+    picture.putpalette(palette.astype("u1").tobytes(), "RGBA")
+    picture.save(path, optimize=True)
 
 
 if __name__ == "__main__":
     for name, arguments in RENDERS.items():
         render(name, *arguments)
     draw_app()
+    for path in ASSETS.glob("*.png"):
+        shrink(path)
