@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.support.traces import EXPECTED, case_trace, trace_of
 from vizgrad.render.cells.graph import ZOOMS, GraphDrawing
 from vizgrad.render.cells.lanes import Lanes
-from vizgrad.render.cells.memory import MemoryDrawing, bytes_held_for_backward, footprint
+from vizgrad.render.cells.memory import MemoryDrawing, bytes_held, footprint
 from vizgrad.render.cells.page import step_as_text
 from vizgrad.render.cells.spans import Span, plain, width_of, wrapped
 from vizgrad.render.scene import Scene, spoiled_saves
@@ -126,7 +126,8 @@ def test_selecting_a_view_lights_up_its_elements(view, lit, geometry, tmp_path):
 def test_bytes_held_count_each_storage_once_until_backward_frees_it(tmp_path):
     source = "import torch\nx = torch.ones(10, requires_grad=True)\n(x * x).exp().sum().backward()"
     trace = trace_of(source, tmp_path)
-    held = [bytes_held_for_backward(trace.state_at(step)) for step in (0, 1, 2, -1)]
+    states = map(trace.state_at, (0, 1, 2, -1))
+    held = [bytes_held(state, state.saved.values()) for state in states]
     assert held == [0, 40, 80, 0]
 
 

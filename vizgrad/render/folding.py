@@ -53,6 +53,15 @@ class Group:
         """Negative, so that it is never a node's."""
         return -self.members[0].info.id
 
+    @property
+    def title(self) -> str:
+        """Such as "iterations 1–9", or "model.0 (Linear)"."""
+        if self.iterations is not None:
+            start, end = self.iterations
+            return f"iteration {start:,}" if start == end else f"iterations {start:,}–{end:,}"
+        name, steps = self.path[-1].name, (node.made.step for node in reversed(self.members))
+        return next((f"{name} ({step.module_type})" for step in steps if step.module == name), name)
+
     @cached_property
     def outline(self) -> Outline:
         edges = (edge for node in self.members for edge, _ in node.info.edges)

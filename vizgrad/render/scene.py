@@ -89,6 +89,12 @@ def pass_in_question(state: State) -> BackwardState | None:
     return state.backward
 
 
+def has_failed(state: State) -> bool:
+    """Whether the pass in question ended in the middle of its running node."""
+    backward = pass_in_question(state)
+    return backward is not None and not state.backwards and not backward.finished
+
+
 def describe_save(state: State, saved: SavedState, flag: Flag) -> Save:
     info = saved.info
     versions = f"v{info.version}" if info.counter else ""
@@ -100,6 +106,18 @@ def describe_save(state: State, saved: SavedState, flag: Flag) -> Save:
     number = storage.number if storage else 0
     known_as = "" if name == f"its {info.name}" else name
     return Save(info.id, info.name, known_as, number, versions, flag, saved.released)
+
+
+def node_of(state: State, thing: int) -> int:
+    """A tensor's grad_fn or accumulator, or 0. Anything else stands for itself."""
+    tensor = state.tensors.get(thing)
+    if tensor is None:
+        return thing
+    if state.header.engine == "kaldi":  # a view has no Op of its own
+        tensor = state.tensors.get(tensor.info.base, tensor)
+    if tensor.info.node or not tensor.info.requires_grad:
+        return tensor.info.node
+    return next((key for key, node in state.nodes.items() if node.info.leaf == tensor.info.id), 0)
 
 
 def upstream(state: State, nodes: Iterable[int]) -> set[int]:
@@ -149,8 +167,9 @@ def focus_on_finding(state: State, finding: Finding) -> set[int]:
 class Scene:
     """Boxes in order of creation, so that every box comes after its inputs.
 
-    `focus` limits it to some nodes, and `folding` folds it. The nodes in `keep` stay unfolded,
-    as do the newest, the running and the first few flagged ones. Pass `flags` if you have them.
+    `focus` limits it to some nodes, and `folding` folds it. The nodes and tensors in `keep` stay
+    unfolded, as do the newest, the running and the first few flagged nodes. Pass `flags` if you
+    have them.
     """
 
     def __init__(
@@ -178,7 +197,8 @@ class Scene:
     def _fold(self, folding: Folding, keep: Collection[int]) -> None:
         state = self.state
         flagged = sorted(self.flags, key=lambda key: self.flags[key] != "found")
-        kept = [*keep, state.backward.running if state.backward else self.keys[-1]]
+        kept = [node_of(state, thing) for thing in keep]
+        kept.append(state.backward.running if state.backward else self.keys[-1])
         kept += [state.saved[key].info.node for key in flagged[:_MOST_FLAGS_UNFOLDED]]
         nodes = list(state.nodes.values())
         if len(self.keys) < len(nodes):
@@ -218,16 +238,18 @@ class Scene:
         return {node: key for key, group in self.groups.items() for node in group.outline.members}
 
     @cached_property
+    def _first_ops(self) -> dict[int, NodeState]:
+        return words.first_ops(self.state)
+
+    @cached_property
     def rows(self) -> dict[int, int]:
         """Each box's position in `keys`."""
         return dict(zip(self.keys, range(len(self.keys)), strict=True))
 
     def key_of(self, thing: int) -> int | None:
         """The box that shows a node or a tensor, if one does."""
-        tensor = self.state.tensors.get(thing)
-        if tensor is not None and thing not in self.rows:
-            accumulators = (k for k, node in self.state.nodes.items() if node.info.leaf == thing)
-            thing = tensor.info.node or next(accumulators, 0)
+        if thing not in self.rows:
+            thing = node_of(self.state, thing)
         return thing if thing in self.rows else self._group_of(thing)
 
     def inputs(self, key: int) -> list[int]:
@@ -294,7 +316,9 @@ class Scene:
         saves = tuple(
             describe_save(state, state.saved[key], self.flags.get(key, "")) for key in node.saved
         )
-        notes = (f"wraps {info.inner}",) if info.inner else ()
+        notes: tuple[str, ...] = (f"wraps {info.inner}",) if info.inner else ()
+        if info.name == words.DEALLOCATE:
+            notes = (f"frees {words.gradient_name(self._first_ops.get(info.id))}",)
         return Box(
             info.id,
             "node",
@@ -316,16 +340,9 @@ class Scene:
 
     def _group_box(self, group: Group) -> Box:
         first, last = group.members[0], group.members[-1]
-        level = group.path[-1]
         notes = [words.count(len(group.members), "node")]
-        if group.iterations is None:
-            title = level.name
-            if last.made.step.module == level.name:
-                title += f" ({last.made.step.module_type})"
-        else:
-            start, end = group.iterations
-            title = f"iteration {start:,}" if start == end else f"iterations {start:,}–{end:,}"
-            notes.append(f"loop on line {level.line}")
+        if group.iterations is not None:
+            notes.append(f"loop on line {group.path[-1].line}")
         nodes = (self.state.saved[key].info.node for key in self.flags)
         flags = [
             flag
@@ -337,7 +354,7 @@ class Scene:
         return Box(
             group.id,
             "group",
-            title,
+            group.title,
             first.made,
             name=last.tensor_name,
             shape=words.shape_text(last.shape),
@@ -368,7 +385,7 @@ class Scene:
         if backward is None:
             return "new" if node.made.index == state.now.index else ""
         if backward.running == key:
-            return "failed" if state.now.step.kind == "error" else "running"
+            return "failed" if has_failed(state) else "running"
         if node.ran is not None and node.ran.index >= backward.began.index:
             return "done"
         return "ready" if key in backward.ready else ""

@@ -9,8 +9,8 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from vizgrad.trace import Moment, State, Trace
-from vizgrad.trace.events import Gradient, Header, Saved, Shape, Site, TensorSeen
-from vizgrad.trace.records import SavedState, TensorState
+from vizgrad.trace.events import Gradient, Header, Saved, Shape, Site, Step, TensorSeen
+from vizgrad.trace.records import NodeState, SavedState, TensorState
 from vizgrad.trace.values import MAX_ELEMENTS
 
 if TYPE_CHECKING:
@@ -18,8 +18,11 @@ if TYPE_CHECKING:
 
 _ENGINES = {"builtin": "built-in engine", "pytorch": "PyTorch", "kaldi": "Kaldi's rules"}
 _LONGEST_EXPRESSION = 28
-_SUFFIXES = {"t": ".T", "select": "[…]", "slice": "[…]", "unbind": "[…]", "detach": ".detach()"}
+_SUFFIXES = {"t": ".T", "detach": ".detach()"} | dict.fromkeys(
+    ("select", "slice", "unbind", "grad"), "[…]"
+)
 CONSOLE = "<console>"
+DEALLOCATE = "DeallocateOp"  # under Kaldi's rules, the Op that frees a base's gradient
 
 
 def engine_name(header: Header) -> str:
@@ -41,6 +44,15 @@ def listing(items: Sequence[str], most: int = 3) -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def shortened(name: str, width: int) -> str:
+    """Drops the start of a dotted name, since names that are alike differ at their ends."""
+    if len(name) <= width:
+        return name
+    tail = name[len(name) - max(0, width - 1) :]
+    is_at_a_dot = name.removesuffix(tail).endswith(".")
+    return "…" + (tail if is_at_a_dot else tail.partition(".")[2] or tail)
 
 
 def shape_text(shape: Shape | None) -> str:
@@ -101,6 +113,11 @@ def present(state: State) -> Moment:
     return Moment(now.index, now.step, (Site(error.frames[-1].file, error.frames[-1].line),))
 
 
+def is_users_write(step: Step) -> bool:
+    """Not backward filling in a gradient, nor a module setting its first weights."""
+    return step.kind == "op" and not step.call.endswith(".__init__")
+
+
 def line_of(moment: Moment) -> tuple[str, int]:
     """File and line. All that was typed at the console counts as one file, an entry a line."""
     entry = re.fullmatch(r"<console (\d+)>", moment.file or "")
@@ -123,24 +140,52 @@ def tensor_name(tensor: TensorState | None) -> str:
     """The user's name for a tensor, or else the expression or the operation that made it."""
     if tensor is None:
         return "a temporary"
-    return _users_name(tensor) or (f"{tensor.op}(…)" if tensor.op else "a temporary")
+    unnamed = {"": "a temporary", "grad": "a gradient"}.get(tensor.op, f"{tensor.op}(…)")
+    return _users_name(tensor) or unnamed
+
+
+def _expression(made: Moment) -> str:
+    """The code that ran at a moment, if it is short and has one result."""
+    site, step = made.site, made.step
+    text = site.text if site is not None and step.kind == "op" and not step.module else ""
+    is_library_work = "." in step.call or step.call == "__iter__"
+    is_short = len(text) <= _LONGEST_EXPRESSION and "\n" not in text
+    return text if is_short and "= " not in text and not is_library_work else ""
 
 
 def _users_name(tensor: TensorState) -> str:
-    if tensor.name:
-        return tensor.name
-    site, step = tensor.made.site, tensor.made.step
-    text = site.text if site is not None and step.kind == "op" and not step.module else ""
-    is_library_work = "." in step.call or step.call == "__iter__"
-    is_short = 0 < len(text) <= _LONGEST_EXPRESSION and "\n" not in text
-    if is_short and "= " not in text and not is_library_work:
-        return text
-    if step.call.endswith(".__init__") and tensor.info.requires_grad:
+    if name := tensor.name or _expression(tensor.made):
+        return name
+    if tensor.made.step.call.endswith(".__init__") and tensor.info.requires_grad:
         return "a parameter"
     source = next((alias.name for alias in reversed(tensor.lineage) if alias.name), "")
     if not source:
         return ""
     return source + _SUFFIXES.get(tensor.op, f".{tensor.op}(…)" if tensor.op else "")
+
+
+def result_name(node: NodeState) -> str:
+    """The user's name or expression for what a node made, or ""."""
+    return node.tensor_name or (_expression(node.made) if node.tensor else "")
+
+
+def gradient_name(node: NodeState | None) -> str:
+    """Under Kaldi's rules, the gradient of the base that an Op wrote."""
+    name = result_name(node) if node else ""
+    if not name:
+        return "a temporary's gradient"
+    return f"({name}).grad" if " " in name else f"{name}.grad"
+
+
+def first_ops(state: State) -> dict[int, NodeState]:
+    """For each DeallocateOp, the next Op of its chain, which tells whose gradient it frees."""
+    nodes = state.nodes
+    return {
+        edge: node
+        for node in reversed(nodes.values())
+        for edge, _ in node.info.edges
+        if edge in nodes and nodes[edge].info.name == DEALLOCATE
+    }
 
 
 def saved_name(saved: SavedState) -> str:

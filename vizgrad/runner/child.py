@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import faulthandler
 import io
 import os
 import signal
@@ -16,15 +17,15 @@ from typing import Any, BinaryIO, NoReturn
 import msgspec
 
 from vizgrad.capture import lines
-from vizgrad.runner import console
 from vizgrad.runner import protocol as say
+from vizgrad.runner.console import Console
 from vizgrad.runner.execute import Run
 from vizgrad.runner.script import RunError
 from vizgrad.trace import events as ev
 
 _FLUSH_SECONDS = 0.05
-# Only a signal handler can make the main thread start tracing. The signal is never really sent.
-_PAUSE_SIGNAL: signal.Signals = signal.Signals["SIGBREAK" if os.name == "nt" else "SIGUSR2"]
+# Only a signal handler can make the main thread start tracing, or interrupt it.
+_SIGNAL: signal.Signals = signal.Signals["SIGBREAK" if os.name == "nt" else "SIGUSR2"]
 
 
 def _leave() -> NoReturn:
@@ -60,14 +61,16 @@ class Controller:
         self._until: say.Until | None = start.until  # None: pause at once
         self._steps_at_resume = 0
         self._is_paused = False
+        self._wants_pause = self._wants_interrupt = False
+        self._console = Console()
         self._commands: SimpleQueue[say.Resume | say.Evaluate] = SimpleQueue()
-        self._typed: SimpleQueue[str] = SimpleQueue()
+        self._typed: SimpleQueue[str | None] = SimpleQueue()
         self._run = Run(start.script, self._send_batch, capture_output=True)
         self._journal = self._run.journal
 
     def serve(self) -> None:
         self._journal.saves.on_flag = self._flagged
-        signal.signal(_PAUSE_SIGNAL, lambda *_: self._pause_soon())
+        signal.signal(_SIGNAL, self._signalled)
         if sys.platform != "win32":  # a forked worker must not inherit a held lock
             lock: Any = self._journal.lock
             os.register_at_fork(after_in_child=lock._at_fork_reinit)
@@ -78,6 +81,7 @@ class Controller:
         with self._run as run:
             if not self._start.script.path:
                 exec("import torch", vars(run.module))
+            self._journal.flush()
             run.main()
             lines.stop_listening(self._between_lines)
             while True:
@@ -86,10 +90,12 @@ class Controller:
     def read_line(self) -> str:
         self._journal.settle()
         self._become("input")
-        line = self._typed.get()
-        self._journal.emit(ev.Printed(line + "\n", "stdin"))
-        self._become("running")
-        return line + "\n"
+        try:
+            line = self._typed.get()
+        finally:
+            self._become("running")
+        self._journal.emit(ev.Printed(f"{line or ''}\n", "stdin"))
+        return "" if line is None else line + "\n"
 
     def _send_batch(self, events: list[ev.Event], values: dict[int, bytes]) -> None:
         self._link.send(say.Batch(events, values))
@@ -102,9 +108,14 @@ class Controller:
     def _listen(self) -> None:
         decoder = msgspec.json.Decoder(say.Command)
         for line in self._link.commands:
-            match command := decoder.decode(line):
+            command = decoder.decode(line)
+            if isinstance(command, say.Pause | say.Resume):
+                self._wants_pause = isinstance(command, say.Pause)
+            match command:
                 case say.Pause():
-                    _thread.interrupt_main(_PAUSE_SIGNAL)
+                    _thread.interrupt_main(_SIGNAL)
+                case say.Interrupt():
+                    self._interrupt()
                 case say.Input():
                     self._typed.put(command.line)
                 case say.Resume() if not self._is_paused:
@@ -112,6 +123,20 @@ class Controller:
                 case _:
                     self._commands.put(command)
         _leave()
+
+    def _interrupt(self) -> None:
+        self._wants_interrupt = True
+        if sys.platform != "win32" and self._is_paused:  # a real signal also ends a sleep
+            signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
+        else:
+            _thread.interrupt_main(_SIGNAL)
+
+    def _signalled(self, number: int, frame: FrameType | None) -> None:
+        if self._wants_pause:
+            self._pause_soon()
+        if self._wants_interrupt:
+            self._wants_interrupt = False
+            self._console.interrupt()
 
     def _flush_regularly(self) -> None:
         while True:
@@ -150,10 +175,12 @@ class Controller:
                 break
             namespace = namespace or self._namespace(frame)
             self._journal.emit(ev.Printed(f">>> {command.source}\n", "console"))
-            console.evaluate(command.source, namespace)
+            self._console.evaluate(command.source, namespace)
         self._until = command.until
         self._steps_at_resume = self._journal.step_count
         self._is_paused = False
+        if self._wants_pause:  # it came hard on the heels of the command to go on
+            self._until = None
 
     def _namespace(self, frame: FrameType | None) -> dict[str, Any]:
         """In a function, the console sees its variables but cannot rebind them."""
@@ -181,6 +208,7 @@ class _Keyboard(io.RawIOBase):
 
 def main() -> None:
     link = Link()
+    faulthandler.enable(all_threads=False)  # a crash in C then names the script's line
     start = msgspec.json.decode(link.commands.readline(), type=say.Start)
     try:
         Controller(link, start).serve()

@@ -74,13 +74,18 @@ class Child:
         """The script stops before its next line."""
         self._send(say.Pause())
 
+    def interrupt(self) -> None:
+        """Stops what the console is evaluating, as Ctrl-C would."""
+        self._send(say.Interrupt())
+
     def evaluate(self, source: str) -> None:
         """If the script is running, this waits its turn until the next pause."""
         self._send(say.Evaluate(source))
         if self.status in ("paused", "finished"):
             self.status = "running"
 
-    def send_input(self, line: str) -> None:
+    def send_input(self, line: str | None) -> None:
+        """None stands for the end of the input."""
         self._send(say.Input(line))
         if self.status == "input":
             self.status = "running"

@@ -27,12 +27,16 @@ class Pause(Struct, tag=True):
     pass
 
 
+class Interrupt(Struct, tag=True):
+    """Stops what the console is evaluating, if anything."""
+
+
 class Evaluate(Struct, tag=True):
     source: str
 
 
 class Input(Struct, tag=True):
-    line: str
+    line: str | None  # None ends the input
 
 
 class Batch(Struct, tag=True):
@@ -45,5 +49,5 @@ class Became(Struct, tag=True):
     failure: str = ""
 
 
-Command = Resume | Pause | Evaluate | Input
+Command = Resume | Pause | Interrupt | Evaluate | Input
 Message = Batch | Became

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import gc
 import shutil
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -39,7 +43,26 @@ def _open(session: Session) -> None:
         # The script's process is starting meanwhile.
         from vizgrad.tui.app import VizgradApp
 
-        VizgradApp(session).run()
+        with _closing_when_killed(session):
+            VizgradApp(session).run()
     finally:
         session.close()
         gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def _closing_when_killed(session: Session) -> Iterator[None]:
+    """A script that is stuck in C would never notice that the app had gone."""
+
+    def leave(number: int, frame: object) -> None:
+        session.close()
+        raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [n for n in signal.Signals if n.name in ("SIGHUP", "SIGTERM") and is_main]
+    handlers = {number: signal.signal(number, leave) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

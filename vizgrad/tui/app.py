@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, ClassVar
@@ -11,6 +13,7 @@ from typing import Any, ClassVar
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import BindingType
 from textual.screen import Screen
+from textual.timer import Timer
 
 from vizgrad.diagnose import Fix
 from vizgrad.render import words
@@ -30,6 +33,8 @@ from vizgrad.tui.workbench import Workbench
 _POLL_SECONDS = 0.04
 _WATCH_SECONDS = 0.3
 _PLAY_SECONDS = 0.6
+_SPEEDS = (0.25, 16)  # the slowest and the fastest
+_PATIENCE_SECONDS = 2  # after which the status counts them
 _STATUSES = {
     "running": Span("running…", "running"),
     "paused": Span("paused", "dim"),
@@ -37,6 +42,11 @@ _STATUSES = {
     "finished": Span("finished", "dim"),
     "crashed": Span("crashed", "found"),
     "replay": Span("replay", "dim"),
+}
+_BEFORE_ANY_STEP = {
+    "running": "The script is running, and has not used a tensor yet.",
+    "paused": "The script is paused, and has not used a tensor yet.",
+    "input": "The script is waiting for a line of input.",
 }
 
 
@@ -49,13 +59,15 @@ class VizgradApp(App[None]):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session, self.playhead = session, session.playhead
-        self._is_playing = False
-        self._status = ""
+        self._player: Timer | None = None  # while it plays
+        self._speed = 1.0
+        self._status, self._running_since = "", time.monotonic()
         theme.install_themes(self)
 
     def compose(self) -> ComposeResult:
         self.playhead.listeners.append(self._update_bars)
-        self.workbench, self.prompt = Workbench(self.playhead), Prompt()
+        self.workbench = Workbench(self.playhead)
+        self.prompt = Prompt(lambda: (name for _, name in search.names_in(self.playhead.state)))
         self._status_bar, self._timeline = StatusBar(self.playhead), TimelinePane(self.playhead)
         self._key_bar = KeyBar(self.playhead, self._keys)
         yield from (self._status_bar, self.workbench, self._timeline, self._key_bar, self.prompt)
@@ -63,7 +75,6 @@ class VizgradApp(App[None]):
     def on_mount(self) -> None:
         self.set_interval(_POLL_SECONDS, self._poll)
         self.set_interval(_WATCH_SECONDS, self._watch_surroundings)
-        self._player = self.set_interval(_PLAY_SECONDS, self._play_a_step, pause=True)
         # The first formula loads every operation: better now than after a key.
         self.call_after_refresh(self.set_timer, _POLL_SECONDS, lambda: formulas_of(""))
         self.session.sources_changed()
@@ -83,6 +94,11 @@ class VizgradApp(App[None]):
         status = self.session.status
         if status != self._status and status == "input":
             self._open_prompt("input")
+        elif status != "input" and self.prompt.mode == "input":
+            self._close_prompt()
+        elif status == "crashed" != self._status and self.playhead.landmarks.printed:
+            self.workbench.wants_output = True  # its last words are there
+            self.workbench.choose_panes()
         self._status = status
 
     def _watch_surroundings(self) -> None:
@@ -91,11 +107,22 @@ class VizgradApp(App[None]):
             os._exit(1)
         if self.session.sources_changed():
             self.session.rerun()
+            self._say("The file was saved, so the script runs again.")
+        if self.session.status != "running":
+            self._running_since = time.monotonic()
+        self._update_bars()
+        self._status_bar.redraw()
 
     def _update_bars(self) -> None:
         session, trace = self.session, self.playhead.trace
-        status = Span("playing", "running") if self._is_playing else _STATUSES[session.status]
+        status, waited = _STATUSES[session.status], time.monotonic() - self._running_since
+        if self._player is not None:
+            status = Span("playing" + f" ×{self._speed:g}" * (self._speed != 1), "running")
+        elif session.status == "running" and waited >= _PATIENCE_SECONDS:
+            status = Span(f"{status.text} {waited:,.0f} s", status.role)
         notice = session.child.failure if session.child else ""
+        if session.status == "finished" and session.script and not session.script.path:
+            status = Span("ready", "dim")
         if trace.truncated:
             status = Span(f"{status.text}, at the event limit", "pending")
             notice = notice or (
@@ -105,6 +132,7 @@ class VizgradApp(App[None]):
                 * session.can_go_on
             )
         self._status_bar.status, self.workbench.narration.notice = status, notice
+        self.workbench.narration.before_any_step = _BEFORE_ANY_STEP.get(session.status, "")
         self._timeline.is_open_ended = session.can_go_on or trace.truncated
 
     def _keys(self) -> list[Key]:
@@ -114,7 +142,7 @@ class VizgradApp(App[None]):
         has_problem = (
             playhead.flags or playhead.state.error or playhead.step in playhead.finding_steps
         )
-        is_moving = self._is_playing or session.status == "running"
+        is_moving = self._player is not None or session.status == "running"
         has_future = session.can_go_on or playhead.step < playhead.last
         is_narrowed = workbench.chosen or workbench.enlarged or playhead.selected
         has_fix = reads_findings and any(finding.fixes for finding in playhead.findings)
@@ -125,9 +153,14 @@ class VizgradApp(App[None]):
             (has_fix and session.script, ("t", "try the fix", "try_fix")),
             (reads_findings and session.script, ("e", "edit", "edit")),
             (session.status == "input", (":", "answer", "console")),
+            (session.status == "crashed", ("r", "run again", "rerun")),
             (is_moving, ("Space", "pause", "play")),
+            (self._player, ("+-", "speed", "speed(2)")),
             (has_problem and not reads_findings, ("f", "explain", "show('findings')")),
-            (has_future and not is_moving, ("End", "run on", "run_to_end")),
+            (
+                has_future and not is_moving,
+                ("End", "run on" if session.can_go_on else "last step", "run_to_end"),
+            ),
             (not has_future, ("Home", "rewind", "rewind")),
             (reads_findings, ("↑↓", "scroll", "")),
             (
@@ -136,7 +169,7 @@ class VizgradApp(App[None]):
             ),
             (has_hidden_output, ("o", "output", "output")),
             (not reads_findings, ("z", "zoom", "zoom")),
-            (session.script, (":", "console", "console")),
+            (session.script and session.status != "crashed", (":", "console", "console")),
             (not reads_findings, ("↑↓", "select", "")),
             (not workbench.details["memory"].display, ("m", "memory", "show('memory')")),
             (not workbench.details["inspector"].display, ("i", "inspect", "show('inspector')")),
@@ -198,27 +231,46 @@ class VizgradApp(App[None]):
         self.session.run_to_end()
 
     def action_play(self) -> None:
-        if self.session.status == "running" and not self._is_playing:
-            self.session.pause()
-            return
-        self._set_playing(not self._is_playing)
-        if self._is_playing:
-            is_over = self.playhead.step == self.playhead.last and not self.session.can_go_on
-            self.session.go_to(0 if is_over else self.playhead.step)
+        if self._player is not None:
+            self._set_playing(False)
+        elif self.session.status == "running":
+            self.session.interrupt()
+        else:
+            self.session.go_to(0 if self.session.is_over else self.playhead.step)
+            self._set_playing(True)
 
     def _set_playing(self, playing: bool) -> None:
-        self._is_playing = playing
-        if playing:
-            self._player.reset()
-        else:
-            self._player.pause()
+        if self._player is not None:
+            self._player.stop()
+        pace = _PLAY_SECONDS / self._speed
+        self._player = self.set_interval(pace, self._play_a_step) if playing else None
         self.playhead.announce()
 
     def _play_a_step(self) -> None:
-        if self.playhead.step == self.playhead.last and not self.session.can_go_on:
+        if self.session.is_over:
             self._set_playing(False)
         else:
             self.session.step_on()
+
+    def action_speed(self, factor: float) -> None:
+        self._speed = max(_SPEEDS[0], min(self._speed * factor, _SPEEDS[1]))
+        if self._player is None:
+            self._say(f"Space will play at ×{self._speed:g}.")
+        else:
+            self._set_playing(True)
+
+    def action_skip(self, direction: int) -> None:
+        self.session.skip(direction)
+
+    def action_interrupt(self) -> None:
+        if self._player is not None or self.session.status == "running":
+            self._set_playing(False)
+            self.session.interrupt()
+        elif self.prompt.mode is not None:
+            self.session.interrupt()
+            self._close_prompt()
+        else:
+            self.exit()
 
     def action_show(self, name: str) -> None:
         self.workbench.show(name)
@@ -282,23 +334,32 @@ class VizgradApp(App[None]):
         if self.session.status == "crashed":
             self._say("The script's process has ended. Press r to run it again.")
         elif self._live_script("The console"):
+            self._set_playing(False)
             self.session.pause()
             self._open_prompt("input" if self.session.status == "input" else "console")
 
     def on_prompt_entered(self, message: Prompt.Entered) -> None:
-        if message.mode == "console":
-            self.session.evaluate(message.text)
-        elif message.mode == "input" and self.session.child is not None:
+        if message.mode == "input" and self.session.child is not None:
             self.session.child.send_input(message.text)
             self._status = self.session.status
             self._close_prompt()
-        elif not message.text.strip():
+        elif message.text is None or not message.text.strip():
             self._close_prompt()
-        elif match := search.find(self.playhead, message.text):
-            self.session.go_to(match[0])
-            self.playhead.select(match[1])
+        elif message.mode == "console":
+            self.session.evaluate(message.text)
         else:
-            self._say(f"Nothing is called {message.text}.")
+            self._find(message.text.strip())
+
+    def _find(self, query: str) -> None:
+        if re.fullmatch(r"[0-9][0-9,]{0,15}", query):
+            self.session.go_to(int(query.replace(",", "")) - 1)
+            self._close_prompt()
+        elif match := search.find(self.playhead, query):
+            self.session.go_to(match.step)
+            self.playhead.select(match.thing)
+            self.prompt.show_count(match.position, match.total)
+        else:
+            self._say(f"Nothing is called {query}.")
 
     def action_rerun(self) -> None:
         if self._live_script("Rerunning"):

@@ -30,9 +30,13 @@ COMMANDS = {
         Command("left_square_bracket", "[", "node_back", "Previous backward node"),
         Command("n", "n", "problem_on", "Next problem"),
         Command("N", "N", "problem_back", "Previous problem"),
+        Command("greater_than_sign", ">", "skip(1)", "Skip ahead"),
+        Command("less_than_sign", "<", "skip(-1)", "Skip back"),
         Command("home", "Home", "rewind", "Rewind to the start"),
         Command("end", "End", "run_to_end", "Run to the end"),
         Command("space", "Space", "play", "Play or pause"),
+        Command("plus,equals_sign", "+", "speed(2)", "Play faster"),
+        Command("minus", "-", "speed(0.5)", "Play slower"),
     ],
     "Panes": [
         Command("m", "m", "show('memory')", "Memory"),
@@ -45,7 +49,7 @@ COMMANDS = {
     ],
     "Graph": [
         Command("z", "z", "zoom", "Zoom: boxes, rows, folded"),
-        Command("slash", "/", "search", "Find by name"),
+        Command("slash", "/", "search", "Find a name, or a step number"),
         Command("p", "p", "focus_path", "Show only the problem's path"),
         Command("escape", "Esc", "back", "Close, or clear the selection"),
     ],
@@ -62,9 +66,9 @@ COMMANDS = {
 _PANE_KEYS = {
     "Panes": [("Tab", "Make the next pane active")],
     "Graph": [("↑ ↓", "Select, or scroll"), ("Enter", "Unfold or fold")],
-    "Change things": [("^P", "Command palette")],
+    "Change things": [("^C", "Stop what is running, or quit"), ("^P", "Command palette")],
 }
-_LEGEND = [
+LEGEND = [
     ("○", "", "a leaf, which collects .grad"),
     ("●", "", "a node, which is a grad_fn"),
     ("▣", "", "nodes folded together"),
@@ -90,7 +94,8 @@ _COLUMN = 38
 
 def bindings() -> list[BindingType]:
     commands = (command for group in COMMANDS.values() for command in group)
-    return [Binding(each.keys, each.action, each.title, show=False) for each in commands]
+    keys = [Binding(each.keys, each.action, each.title, show=False) for each in commands]
+    return [*keys, Binding("ctrl+c", "interrupt", show=False, priority=True)]
 
 
 def _in_columns(lines: list[Line], split: int, width: int) -> list[Line]:
@@ -107,15 +112,16 @@ class HelpPane(Pane):
 
     def draw(self, width: int) -> list[Line]:
         self.set_caption("Esc closes")
-        groups: list[list[Line]] = []
+        groups: dict[str, list[Line]] = {}
         for title, commands in COMMANDS.items():
             keys = [(each.shown, each.title) for each in commands] + _PANE_KEYS.get(title, [])
             rows = [[Span(f"{key:>5}  ", "key"), Span(meaning)] for key, meaning in keys]
-            groups.append([[Span(title, "bold")], *rows, []])
-        lines = [line for group in groups for line in group]
-        legend = [[Span(f"{glyph:>5}  ", role), Span(text)] for glyph, role, text in _LEGEND]
+            groups[title] = [[Span(title, "bold")], *rows, []]
+        left = groups["Travel"] + groups["Graph"]
+        lines = left + groups["Panes"] + groups["Change things"]
+        legend = [[Span(f"{glyph:>5}  ", role), Span(text)] for glyph, role, text in LEGEND]
         return [
-            *_in_columns(lines, len(groups[0]) + len(groups[1]), width),
+            *_in_columns(lines, len(left), width),
             [Span("Legend", "bold")],
             *_in_columns(legend, len(legend) // 2, width),
             [],

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
+from vizgrad.render.words import is_users_write
 from vizgrad.trace import Trace
 from vizgrad.trace import events as ev
 
@@ -27,7 +28,7 @@ class Landmarks:
         self._read = 0
         self._step = -1
         self._line: object = None
-        self._kind = ""
+        self._has_users_writes = False
         self._live_nodes: set[int] = set()
         self.most_nodes = 0  # alive at one time
         self.lines: list[int] = []  # the first step of each visit to a line
@@ -58,14 +59,14 @@ class Landmarks:
             elif type(event) is ev.Printed:
                 self.printed.append((self._step, event))
             elif (steps := marks.get(type(event))) is not None:
-                is_accumulation = steps is self.writes and self._kind == "node"
-                if not is_accumulation and steps[-1:] != [self._step]:
+                counts = self._has_users_writes or steps is not self.writes
+                if counts and steps[-1:] != [self._step]:
                     steps.append(self._step)
         return bool(events)
 
     def _begin(self, step: ev.Step) -> None:
         self._step += 1
-        self._kind = step.kind
+        self._has_users_writes = is_users_write(step)
         site = self._trace.moment(self._step).site
         line = (site.file, site.line, step.iterations) if site else None
         if line != self._line or step.kind in ("error", "end"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from vizgrad.diagnose import DiagnosedTrace, Finding, describe_pending
+from vizgrad.render.folding import Group
 from vizgrad.render.scene import Flag, pass_in_question, spoiled_saves
 from vizgrad.trace import State
 from vizgrad.trace import events as ev
@@ -25,6 +26,7 @@ class Playhead:
         self.landmarks = Landmarks(trace)
         self.landmarks.catch_up()
         self.selected = 0  # a tensor, a node or a folded group
+        self.selected_group: Group | None = None
         self.step = 0
         self._anchor: State | None = None
         self.seek(step if step >= 0 else trace.step_count + step)
@@ -61,8 +63,8 @@ class Playhead:
             self.trace.state_at(-1)  # lays the checkpoints that make any later seek quick
         return grown
 
-    def select(self, thing: int) -> None:
-        self.selected = thing
+    def select(self, thing: int, group: Group | None = None) -> None:
+        self.selected, self.selected_group = thing, group
         self.announce()
 
     def announce(self) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codeop
+import re
 import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -13,12 +15,14 @@ from textual.containers import Horizontal
 from textual.message import Message
 from textual.widgets import Input, Label
 
+from vizgrad.render.folding import shared_prefix
+
 Mode = Literal["console", "search", "input"]
 
 _LOOKS = {
     "console": (">>> ", "Python, run where the script stands. Esc leaves."),
-    "search": ("/ ", "The name of a tensor or a node. Enter finds the next; Esc leaves."),
-    "input": ("input: ", "The script is waiting for a line. Esc leaves."),
+    "search": ("/ ", "A tensor, node, module or step number. Enter finds the next; Esc leaves."),
+    "input": ("input: ", "The script is waiting for a line. Ctrl-D ends the input; Esc leaves."),
 }
 
 
@@ -34,15 +38,19 @@ class Prompt(Horizontal):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up", "recall(-1)", show=False),
         Binding("down", "recall(1)", show=False),
+        Binding("ctrl+d", "end", show=False, priority=True),
+        Binding("tab", "complete", show=False),
     ]
 
     @dataclass
     class Entered(Message):
         mode: Mode
-        text: str
+        text: str | None  # None after Ctrl-D
 
-    def __init__(self) -> None:
+    def __init__(self, names: Callable[[], Iterable[str]]) -> None:
+        """`names` gives what Tab may complete."""
         super().__init__()
+        self._names = names
         self.mode: Mode | None = None
         self.display = False
         self._label = Label(markup=False)
@@ -71,6 +79,26 @@ class Prompt(Horizontal):
             self._input.value = [*self._history, ""][self._recalled]
             self._input.cursor_position = len(self._input.value)
 
+    def action_end(self) -> None:
+        if self._input.value:
+            self._input.action_delete_right()
+        elif self.mode is not None:
+            self.post_message(self.Entered(self.mode, None))
+
+    def action_complete(self) -> None:
+        """Completes a name as far as it is certain, or else indents."""
+        typed = self._input.value[: self._input.cursor_position]
+        word = re.split(r"[^\w.]", typed)[-1]
+        if not typed.strip():
+            self._input.insert_text_at_cursor("    ")
+        elif word:
+            names = [name for name in self._names() if name.startswith(word)]
+            first, last = min(names, default=""), max(names, default="")
+            self._input.insert_text_at_cursor(first[len(word) : shared_prefix(first, last)])
+
+    def show_count(self, position: int, total: int) -> None:
+        self._label.update(f"{position:,}/{total:,} / " if total > 1 else _LOOKS["search"][0])
+
     def on_input_submitted(self, event: Input.Submitted) -> None:
         event.stop()
         if self.mode == "console":
@@ -87,8 +115,10 @@ class Prompt(Horizontal):
         self._input.value = ""
         if _is_incomplete(source):
             self._label.update("... ")
-            self._input.placeholder = "Indent with spaces. An empty line ends the block."
+            self._input.placeholder = "Tab indents. An empty line ends the block."
             return
         self.open("console")
-        if source.strip():
+        if source in ("exit", "exit()", "quit", "quit()"):
+            self.action_end()
+        elif source.strip():
             self.post_message(self.Entered("console", source.rstrip()))

@@ -15,6 +15,8 @@ from vizgrad.tui.bookmark import Bookmark
 from vizgrad.tui.landmarks import after, before
 from vizgrad.tui.playhead import Playhead
 
+_SKIPS = 20  # to cross the whole run
+
 
 @dataclass(frozen=True)
 class _Goal:
@@ -48,6 +50,12 @@ class Session:
     def can_go_on(self) -> bool:
         """Whether the script has more to run."""
         return self.status in ("running", "paused", "input")
+
+    @property
+    def is_over(self) -> bool:
+        """Whether no step will ever follow the chosen one."""
+        may_grow = self.can_go_on and not self.playhead.trace.truncated
+        return self.playhead.step == self.playhead.last and not may_grow
 
     def close(self) -> None:
         if self.child is not None:
@@ -102,6 +110,9 @@ class Session:
     def step_back(self) -> None:
         self.go_to(self.playhead.step - 1)
 
+    def skip(self, direction: int) -> None:
+        self.go_to(self.playhead.step + direction * max(2, self.playhead.last // _SKIPS))
+
     def line_on(self) -> None:
         lines, step = self.playhead.landmarks.lines, self.playhead.step
         self._pursue(lambda: after(lines, step), "line")
@@ -141,6 +152,12 @@ class Session:
         if self.child is not None and self.status == "running":
             self.child.pause()
             self._goal = self._goal and _Goal(lambda: None, None)
+
+    def interrupt(self) -> None:
+        """Pauses the script, and stops what the console is evaluating."""
+        self.pause()
+        if self.child is not None:
+            self.child.interrupt()
 
     def evaluate(self, source: str) -> None:
         assert self.child is not None

@@ -72,7 +72,7 @@ class Workbench(Vertical):
         if self.chosen and not (self.is_wide and self.chosen == "memory"):
             return self.chosen
         playhead = self.playhead
-        is_selecting = self.is_wide and playhead.selected > 0
+        is_selecting = self.is_wide and playhead.selected != 0
         if pass_in_question(playhead.state) is not None and not is_selecting:
             return "backward"
         uses = [e.action for e in playhead.events if isinstance(e, ev.GeneratorUsed)]

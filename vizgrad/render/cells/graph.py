@@ -66,6 +66,15 @@ def save_spans(save: Save, target: int, *, brief: bool = False) -> tuple[Line, L
     return joined(label), joined(status)
 
 
+def _fitted(title: str, room: int) -> str:
+    """A module's path gives up its start, and then its type, so that its last two parts stay."""
+    path, bracket, kind = title.partition(" (")
+    if len(title) <= room or "." not in path or " " in path:
+        return title
+    short = words.shortened(path, room - len(bracket + kind))
+    return short + bracket + kind if "." in short else words.shortened(path, room)
+
+
 def _wires(crossings: Sequence[Crossing], seat: int, dot: Span | None = None) -> Line:
     """Two cells a lane. Lanes that join are tied to the seat by a horizontal line."""
     tied = [seat, *(index for index, crossing in enumerate(crossings) if crossing.joins)]
@@ -125,12 +134,13 @@ class GraphDrawing:
         role = "found" if box.activity == "failed" else box.activity
         return Span(f"{_MARKERS[box.activity if shown else '']} ", role)
 
-    def _title(self, box: Box) -> Span:
+    def _title(self, box: Box, room: int) -> Span:
+        title = box.title if box.kind == "node" else _fitted(box.title, room)
         if box.kind == "leaf":
-            return Span(box.title, f"{storage_role(box.storage)} bold", box.tensor)
+            return Span(title, f"{storage_role(box.storage)} bold", box.tensor)
         active = box.activity if box.activity in ("new", "running") else ""
         role = box.flag or active or ("dim" if box.activity == "done" else "")
-        return Span(box.title, f"{role} bold" if box.flag or active else role, box.id)
+        return Span(title, f"{role} bold" if box.flag or active else role, box.id)
 
     def _tensor(self, box: Box) -> Line:
         name = Span("leaf", "dim")
@@ -145,7 +155,8 @@ class GraphDrawing:
             for note in box.notes
         ]
         notes += [
-            Span(f"⇠ {self.scene.box(key).title}", "dim") for key in self._lanes.unrouted[row]
+            Span(f"⇠ {words.shortened(self.scene.box(key).title, _TITLE_COLUMN)}", "dim")
+            for key in self._lanes.unrouted[row]
         ]
         return [[note] for note in sorted(notes, key=lambda note: note.role == "dim")]
 
@@ -157,27 +168,32 @@ class GraphDrawing:
         number = words.line_of(box.made)[1]
         place = [Span(f"line {number}", "dim")] if number and room > 54 else []
         room -= 9 * bool(place)
-        title = [self._title(box)]
         stale = [save_spans(save, box.id, brief=True) for save in box.saves if save.flag]
         stale_text = [Span("STALE", f"{box.flag} bold")] if box.flag else []
-        title = clipped(title, room - 7 * bool(box.flag))
+        for_title = room - 7 * bool(box.flag)
+        bare_title = title = clipped([self._title(box, for_title)], for_title)
         if room > 2 * _TITLE_COLUMN:
             title = spread(title, [], max(_TITLE_COLUMN, width_of(title)))
         tensor = joined([*self._tensor(box)[::2], Span(box.version, "dim")])
         notes = self._notes(box, row)
+        if box.version.startswith("tick"):  # the order of backprop, which must not be cut off
+            title = [Span(f"{box.version.removeprefix('tick '):>2} ", "dim"), *title]
+            tensor = self._tensor(box)
         if stale:
             label, status = stale[0]
             parts = [title, [*status, Span(" "), *label[2:]], tensor, *notes]
             if width_of(title) + width_of(parts[1]) + 2 > room:
                 parts[1] = status if width_of(title) + width_of(status) + 2 <= room else stale_text
         elif box.kind == "group":
-            parts = [title, *notes, tensor]
+            fits = width_of(title) + width_of(notes[0]) + 2 <= room
+            parts = [title, notes[0] if fits else stale_text, *notes[1:] * fits, tensor * fits]
         else:
             fits = width_of(title) + width_of(tensor) + 2 <= room
             parts = [title, tensor if fits else self._tensor(box)[:1], *notes]
             if "grad_fn out of date" in box.notes and sum(map(width_of, parts[:3])) + 4 > room:
-                parts = [[self._title(box)], [Span("out of date", "new")], self._tensor(box)[:1]]
-            parts = [*parts, *(save_spans(save, box.id, brief=True)[0] for save in box.saves)]
+                parts = [bare_title, [Span("out of date", "new")], self._tensor(box)[:1]]
+            labels = (tuple(save_spans(save, box.id, brief=True)[0]) for save in box.saves)
+            parts += map(list, dict.fromkeys(labels))
         line += spread(as_many_as_fit(parts, room), place, self._width - width_of(line))
         if box.id == self._selected:
             line = [span._replace(role=f"{span.role} chosen") for span in line]
@@ -194,13 +210,14 @@ class GraphDrawing:
 
         tensor, notes = self._tensor(box), self._notes(box, row)
         beside = [note for note in notes if note[0].role == "dim"][:1]
-        if width_of([*tensor, *(beside[0] if beside else [])]) + len(box.version) + 5 > inner:
+        gaps = 5 if tensor else 3
+        if width_of([*tensor, *(beside[0] if beside else [])]) + len(box.version) + gaps > inner:
             beside = []
         bottom = 2 + len(box.saves)
         if part == 0:
             number = words.line_of(box.made)[1]
             place = [Span(f" line {number} ", "dim")] if number else []
-            title = [edge("─┴ " if trunk.up else "── "), self._title(box), Span(" ")]
+            title = [edge("─┴ " if trunk.up else "── "), self._title(box, inner - 5), Span(" ")]
             if width_of([*title, *place]) >= inner:
                 place = [Span(f" {number} ", "dim")] if width_of(title) + 5 < inner else []
             line = [edge("╭"), *spread(title, place, inner, edge("─")), edge("╮")]

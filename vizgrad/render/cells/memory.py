@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby, islice
 from math import prod
@@ -19,6 +19,7 @@ from vizgrad.render.cells.spans import (
     joined,
     spread,
     storage_role,
+    wrapped,
 )
 from vizgrad.render.scene import Flag, describe_save, pass_in_question, worst
 from vizgrad.trace import State, Trace
@@ -67,11 +68,19 @@ def element_bytes(dtype: str) -> int:
     return int(bits[0]) // 8 if bits else 1
 
 
-def bytes_held_for_backward(state: State) -> int:
+def bytes_held(state: State, saves: Iterable[SavedState]) -> int:
     """A save keeps its whole storage alive, however little of it it covers."""
-    held = {saved.info.storage for saved in state.saved.values() if not saved.released}
+    held = {saved.info.storage for saved in saves if not saved.released}
     storages = map(state.storages.__getitem__, held)
     return sum([storage.size * element_bytes(storage.dtype) for storage in storages])
+
+
+def why_no_values(storage: StorageState) -> str:
+    if storage.size > MAX_ELEMENTS:
+        return "unknown: too many to keep"
+    if storage.device != "cpu" and not storage.values:
+        return "unknown without --gpu-values"
+    return "unknown: not recorded"
 
 
 def geometry_text(region: Region) -> str:
@@ -83,9 +92,12 @@ def storage_in_question(state: State, events: Sequence[ev.Event], flags: Mapping
     backward = pass_in_question(state)
     node = state.nodes.get(backward.running) if backward else None
     saves = [event.saved for event in events if isinstance(event, ev.SavedTouched | ev.Complained)]
-    saves += sorted(node.saved if node else (), key=lambda key: key not in flags)
+    is_storing = state.header.engine == "kaldi" and any(type(e) is ev.Wrote for e in events)
+    if node is not None and not is_storing:  # an Op's work is in the gradients that it writes
+        saves += sorted(node.saved, key=lambda key: key not in flags)
     storages = [state.saved[key].info.storage for key in saves if key in state.saved]
-    storages += [e.storage for e in reversed(events) if isinstance(e, ev.Wrote | ev.Complained)]
+    storages += [e.storage for e in events if isinstance(e, ev.RegionMarked | ev.Complained)]
+    storages += [e.storage for e in reversed(events) if isinstance(e, ev.Wrote)]
     storages += [e.storage for e in reversed(events) if isinstance(e, ev.TensorSeen)]
     return next((key for key in storages if key in state.storages), 0)
 
@@ -103,9 +115,11 @@ class MemoryDrawing:
         first: int = 0,
         selected: int = 0,
         height: int = 10,
+        in_full: bool = False,
     ) -> None:
+        """`in_full` shows every value of the first storage, whatever the height."""
         self._trace, self._state, self._flags = trace, state, flags
-        self._width, self._height = width, height
+        self._width, self._height, self._in_full = width, height, in_full
         self._selected = state.tensors.get(selected)
         wanted = [self._selected.info.storage if self._selected else first, first]
         wanted += [state.saved[key].info.storage for key in islice(flags, _MOST_STORAGES)]
@@ -145,8 +159,11 @@ class _StorageDrawing:
         selected = memory._selected
         self.selected = selected if selected and selected.info.storage == storage.id else None
         rows = min(len(self.tensors), _MOST_ROWS) + bool(self.saves) + bool(self.selected)
+        rows += len({mark.mark for mark in storage.marks})
         self.most_grid_rows = max(1, memory._height - 2 - rows) if is_first else 3
+        self.in_full = is_first and memory._in_full
         longest = max((len(memory._name(tensor)) for tensor in self.tensors), default=0)
+        longest = max([longest, *(len(mark.mark) for mark in storage.marks)])
         widest = self.width - 16 - min(storage.size, 9)
         self.label_width = 2 + min(max(longest, 9 if self.saves else 4), widest, 30)
         self.cells = self.bar_cells()
@@ -179,6 +196,7 @@ class _StorageDrawing:
         parts = [
             Span(f"storage {storage.number}", f"{self.role} bold"),
             Span(words.device_name(storage.device, self.state.header) * (storage.device != "cpu")),
+            Span(self.purpose()),
             Span(f"{storage.size:,} × {storage.dtype}", "dim"),
             Span("shared with NumPy" * storage.numpy),
             Span("cpu" * (storage.device == "cpu"), "dim"),
@@ -187,10 +205,16 @@ class _StorageDrawing:
         left = as_many_as_fit([[part] for part in parts], self.width - 8 * bool(flag), " · ")
         return spread(left, stale, self.width)
 
+    def purpose(self) -> str:
+        """Under Kaldi's rules a base's gradient is a storage, which its views' gradients share."""
+        gradients = [tensor for tensor in self.tensors if tensor.op == "grad"]
+        return "a gradient" * (self.state.header.engine == "kaldi" and bool(gradients))
+
     def writes_to_show(self) -> list[Write]:
         """This step's, or else those that spoiled a save."""
         writes = [write for write in self.storage.writes if write.at.index == self.state.now.index]
         spoiled = [saved for saved in self.saves if saved.info.id in self.flags]
+        spoiled.sort(key=lambda saved: saved.read is None or not saved.read.reached)
         return writes or [t.write for saved in spoiled[:1] for t in saved.touches if t.write]
 
     def written(self, writes: Sequence[Write], cells: int) -> frozenset[int]:
@@ -201,10 +225,7 @@ class _StorageDrawing:
         storage = self.storage
         array = self.memory._trace.array(storage.values, storage.dtype)
         if array is None or array.size != storage.size:
-            why = "too many to keep" if storage.size > MAX_ELEMENTS else "not recorded"
-            if storage.device != "cpu" and storage.size <= MAX_ELEMENTS:
-                why = "not read without --gpu-values"
-            yield clipped([Span(f"  values {why}", "dim")], self.width)
+            yield clipped([Span(f"  values {why_no_values(storage)}", "dim")], self.width)
             return
         size = storage.size
         lit = footprint(self.selected.info, size, size) if self.selected else frozenset()
@@ -217,7 +238,7 @@ class _StorageDrawing:
         columns = self.columns(max(1, (self.width - indent - 2) // cell))
         rows = -(-size // columns)
         top = max(0, min(min(lit or written or [0]) // columns, rows - self.most_grid_rows))
-        shown = range(top, min(rows, top + self.most_grid_rows))
+        shown = range(rows) if self.in_full else range(top, min(rows, top + self.most_grid_rows))
         for row in shown:
             start = row * columns
             line = [Span(f"{start if rows > 1 else '':>{indent}}", "faint")]
@@ -254,11 +275,8 @@ class _StorageDrawing:
 
     def row(self, label: Span, bar: Line, notes: Sequence[Line]) -> Line:
         room = self.width - self.label_width - self.cells - 2
-        keep = self.label_width - 3
-        if len(label.text) > keep + 1:  # names that are alike differ at their ends
-            label = label._replace(
-                text=f"{label.text[: keep // 2]}…{label.text[keep // 2 - keep :]}"
-            )
+        if " " not in label.text:
+            label = label._replace(text=words.shortened(label.text, self.label_width - 2))
         start = spread([Span("  "), label], [], self.label_width)
         return [*start, Span(" "), *bar, Span(" "), *as_many_as_fit(notes, room, " ")]
 
@@ -288,7 +306,7 @@ class _StorageDrawing:
             notes = [Span(kind), Span(words.shape_text(info.shape), "dim")]
             yield self.row(name, bar, [[note] for note in notes])
             if is_selected:
-                yield clipped([Span("  " + geometry_text(info), "bold")], self.width)
+                yield from wrapped([Span("  " + geometry_text(info), "bold")], self.width, 2)
         if len(shown) < len(tensors):
             yield [Span(f"  and {words.count(len(tensors) - len(shown), 'more tensor')}", "dim")]
 
@@ -320,7 +338,8 @@ class _StorageDrawing:
             )
             times = Span(f"×{alike[likeness]:,}" * (alike[likeness] > 1), "dim")
             status = Span(save.status or "saved", f"{flag} bold" if flag else "dim")
-            notes = [status, Span(save.versions, flag or "dim"), times]
+            tick = nodes[saved.info.node].info.tick
+            notes = [status, Span(f"tick {tick}" if tick else save.versions, flag or "dim"), times]
             name = re.sub(r"Backward\d*$", "", node) if len(node) + 4 > self.label_width else node
             label = Span(f"◆ {name}", flag or "dim", saved.info.node)
             yield self.row(label, bar, [joined([note]) for note in notes])
@@ -330,12 +349,13 @@ class _StorageDrawing:
     def mark_rows(self) -> Iterator[Line]:
         """The regions that Kaldi's checkers track."""
         for mark, glyph in _MARK_GLYPHS.items():
-            marked: frozenset[int] = frozenset()
-            events = [event for event in self.storage.marks if event.mark == mark]
-            for event in events:
+            regions: dict[int, frozenset[int]] = {}  # by tick; a later mark replaces an earlier
+            for event in (event for event in self.storage.marks if event.mark == mark):
                 region = self.covered(event)
-                marked = marked - region if event.cleared else marked | region
-            if marked:
-                bar = self.bar((marked, Span(glyph, "written" if mark == "changed" else "pending")))
-                tick = [Span(f"tick {events[-1].tick}" * bool(events[-1].tick), "dim")]
-                yield self.row(Span(mark, "dim"), bar, [tick])
+                regions = {tick: rest for tick, was in regions.items() if (rest := was - region)}
+                if not event.cleared:
+                    regions[event.tick] = regions.get(event.tick, frozenset()) | region
+            role = "written" if mark == "changed" else "pending"
+            for tick, region in list(regions.items())[-_MOST_ROWS:]:
+                bar = self.bar((region, Span(glyph, role)))
+                yield self.row(Span(mark, "dim"), bar, [[Span(f"tick {tick}", "dim")]])

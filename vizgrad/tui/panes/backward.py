@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 
 from vizgrad.render import words
 from vizgrad.render.cells.spans import Line, Span, joined, spread
-from vizgrad.render.scene import describe_save, pass_in_question
+from vizgrad.render.scene import describe_save, has_failed, pass_in_question
+from vizgrad.trace import State
 from vizgrad.trace.records import NodeState
 from vizgrad.tui.panes.pane import Pane, field, paragraph
 
@@ -17,19 +19,32 @@ _LABELS = 6
 def formulas_of(node_name: str) -> dict[str, str]:
     from vizgrad.ops import formulas
 
-    return formulas(node_name)
+    return formulas(node_name) or formulas(f"torch::autograd::{node_name}")
 
 
-def formula_lines(node: NodeState, width: int, label_width: int) -> list[Line]:
-    formulas = formulas_of(node.info.inner or node.info.name)
-    texts = [f"∂{name} = {formula}" for name, formula in formulas.items()]
-    if len(texts) == len(node.info.edges) and not node.info.inner:
-        texts = [text for text, (edge, _) in zip(texts, node.info.edges, strict=True) if edge]
-    if node.info.leaf:
-        texts = [f"{node.tensor_name or 'leaf'}.grad += grad"]
+def _rules(state: State, node: NodeState) -> list[str]:
+    info = node.info
+    if info.leaf:
+        return [f"{node.tensor_name or 'leaf'}.grad += grad"]
+    if info.name == words.DEALLOCATE:
+        return [f"free {words.gradient_name(words.first_ops(state).get(info.id))}"]
+    texts = [f"∂{name} = {text}" for name, text in formulas_of(info.inner or info.name).items()]
+    if len(info.edges) - len(texts) in ((0, 1) if info.tick else (0,)) and not info.inner:
+        # An Op may have one edge more, to the last Op of its own base.
+        texts = [text for text, (edge, _) in zip(texts, info.edges, strict=False) if edge] or texts
+    if any(state.saved[key].info.name == "self" for key in node.saved):  # PyTorch's name for it
+        texts = [re.sub(r"\binput\b", "self", text) for text in texts]
+    if info.tick:  # Kaldi zeroes nothing unless it is asked to
+        texts = [text for text in texts if not text.endswith("= zeros_like(grad)")] or texts
+    if info.name.endswith("Backward") and not texts:  # PyTorch's own nodes end in a number
+        return [f"whatever {info.name.removesuffix('Backward')}.backward() returns"]
+    return texts or ["unknown"]
+
+
+def formula_lines(state: State, node: NodeState, width: int, label_width: int) -> list[Line]:
     return [
         line
-        for index, text in enumerate(texts)
+        for index, text in enumerate(_rules(state, node))
         for line in field("" if index else "rule", " ".join(text.split()), width, label_width)
     ]
 
@@ -46,19 +61,20 @@ class BackwardPane(Pane):
             return paragraph(text, width, "dim")
         self.set_caption(f"called on {words.where(backward.began, state.header)}")
         node = state.nodes.get(backward.running)
-        lines = self._node(node, width, backward.finished) if node else []
+        lines = self._node(node, width) if node else []
         waiting = joined((self._link(key) for key in backward.ready if key in state.nodes), ", ")
-        return lines + field("ready", waiting or [Span("no other node", "dim")], width, _LABELS)
+        label = "next" if state.header.engine == "kaldi" else "ready"
+        return lines + field(label, waiting or [Span("nothing else", "dim")], width, _LABELS)
 
     def _link(self, key: int) -> Span:
         node = self.playhead.state.nodes[key]
         name = f"{node.tensor_name}.grad" if node.info.leaf and node.tensor_name else node.info.name
-        return Span(name, "", key)
+        return Span(f"{name} (tick {node.info.tick})" if node.info.tick else name, "", key)
 
-    def _node(self, node: NodeState, width: int, finished: bool) -> list[Line]:
+    def _node(self, node: NodeState, width: int) -> list[Line]:
         playhead, state, trace = self.playhead, self.playhead.state, self.playhead.trace
         flags = [playhead.flags.get(key, "") for key in node.saved]
-        failed = not finished and (state.now.step.kind == "error" or "found" in flags)
+        failed = has_failed(state)
         role = "found" if failed else "running"
         title = [
             Span("✖ " if failed else "▶ ", role),
@@ -72,18 +88,25 @@ class BackwardPane(Pane):
             lines += field(label, words.gradient_text(trace, gradient, most), width, _LABELS)
         for index, (key, flag) in enumerate(zip(node.saved, flags, strict=True)):
             save = describe_save(state, state.saved[key], flag)
-            verdict = Span("✓ checked, freed" if save.freed else "✓ checked", "done")
-            if flag:
+            checked = "✓ checked" if state.saved[key].info.checked else "not checked"
+            verdict = Span(f"{checked}, freed" if save.freed else checked, "done")
+            if failed and save.freed:
+                verdict = Span("already freed", "found bold")
+            elif flag:
                 verdict = Span("STALE", f"{flag} bold")
             name = save.name + (f" = {save.tensor_name}" if save.tensor_name else "")
             value = joined([Span(name), Span(save.versions, flag or "dim"), verdict])
             lines += field("" if index else "saved", value, width, _LABELS)
-        lines += formula_lines(node, width, _LABELS)
+        lines += formula_lines(state, node, width, _LABELS)
         passed = zip(node.info.edges, node.grads_out, strict=False)
         sent = [(edge, gradient) for (edge, _), gradient in passed if edge in state.nodes]
+        sent = [each for each in sent if each[1] or not node.info.tick]
         for index, (edge, gradient) in enumerate(sent):
             value = [Span(words.gradient_text(trace, gradient, most)), Span(" → ", "dim")]
-            lines += field("" if index else "out", [*value, self._link(edge)], width, _LABELS)
+            link = self._link(edge)
+            if node.info.tick:  # an Op adds straight to its input's gradient
+                link = Span(words.gradient_name(state.nodes[edge]), "", edge)
+            lines += field("" if index else "out", [*value, link], width, _LABELS)
         leaf = state.tensors.get(node.info.leaf)
         if leaf is not None and leaf.grad in state.tensors:
             total = words.values_text(trace, state, state.tensors[leaf.grad].info, most)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 
 from vizgrad.render import words
-from vizgrad.render.cells.spans import Line, Span, as_many_as_fit, joined, spread, width_of
+from vizgrad.render.cells.spans import Line, Span, as_many_as_fit, clipped, joined, spread, width_of
 from vizgrad.render.scene import worst
-from vizgrad.trace.events import Header
 from vizgrad.tui.panes.pane import Pane
 from vizgrad.tui.playhead import Playhead
 
 Key = tuple[str, str, str]  # the key as it is shown, what it does, and its action
+_SHORT_NAME = 12
 
 
 class StatusBar(Pane, can_focus=False):
@@ -22,22 +22,20 @@ class StatusBar(Pane, can_focus=False):
     def draw(self, width: int) -> list[Line]:
         playhead, trace = self.playhead, self.playhead.trace
         flags, now = playhead.flags, playhead.state.now.step
-        is_op = now.kind == "op" and trace.step_count > 0
+        is_op = now.kind == "op" and trace.step_count > 0 and trace.header.engine != "kaldi"
         mode = now.grad if is_op else "on"
         step = f"step {min(playhead.step + 1, trace.step_count):,}/{trace.step_count:,}"
         stale = Span(f"▲ {len(flags):,} STALE" * bool(flags), f"{worst(flags.values())} bold")
         right = joined([self.status, Span(step), stale], "  ")
         grad = {"on": "grad on", "off": "grad off", "inference": "inference mode"}[mode]
-        parts = [
-            Span(words.engine_name(trace.header) * (trace.header != Header()), "dim"),
-            Span(grad * is_op, "dim" if mode == "on" else "new"),
-        ]
         room = width - width_of(right) - 2
+        engine = words.engine_name(trace.header) * bool(trace.events)
+        if trace.header.simulated_gpu and len(engine) + _SHORT_NAME > room:
+            engine = engine.partition(", ")[2]
+        parts = [Span(engine, "dim"), Span(grad * is_op, "dim" if mode == "on" else "new")]
         script = Span(PurePath(trace.header.script).name, "bold")
         needed = parts[: 1 if mode == "on" else 2]
-        name = spread(
-            [script], [], max(0, min(len(script.text), room - width_of(joined(needed, " · ")) - 3))
-        )
+        name = clipped([script], room - width_of(joined(needed, " · ")) - 3)
         left = as_many_as_fit([name, *([part] for part in parts)], room, " · ")
         if width_of(left) + 10 <= room:
             left = [Span("vizgrad", "key"), Span(" · " * bool(left), "dim"), *left]

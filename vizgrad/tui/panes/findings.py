@@ -58,7 +58,13 @@ class FindingsPane(Pane):
                 lines += paragraph(
                     f"  {frame.file}, line {frame.line}, in {frame.function}", width, "dim"
                 )
-        return lines or paragraph("Nothing is wrong up to this step.", width, "dim")
+        lines = lines or paragraph("Nothing is wrong up to this step.", width, "dim")
+        if unseen := "; ".join(state.header.blind_to):
+            lines += [
+                [],
+                *paragraph(f"Unknown, because they are not watched: {unseen}.", width, "dim"),
+            ]
+        return lines
 
     def aim(self) -> None:
         drawn_for = (id(self.playhead.trace), self.playhead.step)

@@ -43,7 +43,7 @@ class GraphPane(Pane):
         self._focus: set[int] | None = None
         self._layouts: dict[tuple[Zoom, int], Lanes] = {}
         self._drawing: GraphDrawing | None = None
-        self._aimed_at = 0
+        self._aimed_at = (0, 0)  # the selection, and the step at which it was made
 
     def draw(self, width: int) -> Sequence[Line]:
         playhead, state = self.playhead, self.playhead.state
@@ -53,18 +53,20 @@ class GraphPane(Pane):
         # The zoom suits the fullest graph of the run, so that it stays the same from step to step.
         size = len(self._focus) if self._focus else playhead.landmarks.most_nodes
         self.zoom = self.chosen_zoom or roomiest_zoom(size, self.size.height)
-        selected = state.tensors.get(playhead.selected)
         scene = Scene(
             state,
             flags=playhead.flags,
             folding=self._folding if self.zoom == "folded" else None,
             focus=self._focus,
-            keep=[selected.info.node if selected else playhead.selected],
+            keep=[playhead.selected],
         )
         lanes = self._layouts.setdefault((self.zoom, width), lanes_for(self.zoom, width))
         self._drawing = GraphDrawing(scene, self.zoom, width, lanes, playhead.selected)
-        self.heading = "Op chain" if state.header.engine == "kaldi" else "Graph"
-        self.heading += f" · {words.count(scene.node_count, 'node')}" if state.nodes else ""
+        self.heading, total = "Graph", words.count(scene.node_count, "node")
+        if state.header.engine == "kaldi":
+            ops = sum(1 for node in state.nodes.values() if node.info.tick)
+            self.heading, total = "Op chain", words.count(ops, "Op") + ", by tick"
+        self.heading += f" · {total}" if state.nodes else ""
         self.set_caption(f"path only, {scene.hidden:,} hidden" if self._focus else self.zoom)
         if scene.keys:
             return _Lines(self._drawing)
@@ -79,8 +81,9 @@ class GraphPane(Pane):
             self.scroll_to_line(0)
             return
         scene = drawing.scene
-        just_selected = playhead.selected != self._aimed_at
-        self._aimed_at = playhead.selected
+        if playhead.selected != self._aimed_at[0]:
+            self._aimed_at = (playhead.selected, playhead.step)
+        just_selected = playhead.selected and playhead.step == self._aimed_at[1]
         key = scene.key_of(playhead.selected if just_selected else playhead.subject)
         if key is None and scene.flags:
             key = scene.key_of(scene.state.saved[next(iter(scene.flags))].info.node)
@@ -92,7 +95,7 @@ class GraphPane(Pane):
 
     def next_zoom(self) -> None:
         self.chosen_zoom = ZOOMS[(ZOOMS.index(self.zoom) + 1) % len(ZOOMS)]
-        self._aimed_at = 0
+        self._aimed_at = (0, 0)
         self.redraw()
 
     def toggle_focus(self) -> bool:
@@ -123,9 +126,17 @@ class GraphPane(Pane):
         scene, playhead = self._drawing.scene, self.playhead
         key = scene.key_of(playhead.selected)
         if key is None:
-            playhead.select(scene.key_of(playhead.subject) or scene.keys[-1 if by < 0 else 0])
+            self._select(scene.key_of(playhead.subject) or scene.keys[-1 if by < 0 else 0])
         else:
-            playhead.select(scene.keys[max(0, min(scene.rows[key] + by, len(scene.keys) - 1))])
+            self._select(scene.keys[max(0, min(scene.rows[key] + by, len(scene.keys) - 1))])
+
+    def _select(self, thing: int) -> None:
+        """Selects the box that shows it, which may be a group."""
+        assert self._drawing is not None
+        scene = self._drawing.scene
+        key = scene.key_of(thing) or 0
+        self._aimed_at = (key, self.playhead.step)
+        self.playhead.select(key, scene.groups.get(key))
 
     def action_unfold(self) -> None:
         """Opens the selected group, or closes the one around the selected node."""
@@ -136,13 +147,13 @@ class GraphPane(Pane):
         if group is not None:
             opened.add(group.path)
             self.redraw()
-            playhead.select(self._drawing.scene.key_of(-group.id) or 0)
+            self._select(-group.id)
         elif (node := playhead.state.nodes.get(playhead.selected)) is not None:
             path = path_of(node)
             around = [path[:depth] for depth in range(len(path), 0, -1) if path[:depth] in opened]
             opened.difference_update(around[:1])
             playhead.select(0)
-            playhead.select(self._drawing.scene.key_of(node.info.id) or 0)
+            self._select(node.info.id)
 
     def clicked(self, x: int, y: int) -> None:
         if self._drawing is None or y >= self._drawing.height:
@@ -151,4 +162,4 @@ class GraphPane(Pane):
         if key == self.playhead.selected and key in self._drawing.scene.groups:
             self.action_unfold()
         else:
-            self.playhead.select(key)
+            self._select(key)

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 
 from vizgrad.diagnose import why_no_grad
 from vizgrad.layout import is_contiguous
 from vizgrad.render import words
-from vizgrad.render.cells.memory import geometry_text
-from vizgrad.render.cells.spans import Line, Span, clipped, joined, spread, storage_role
-from vizgrad.render.scene import describe_save
+from vizgrad.render.cells.memory import bytes_held, geometry_text, why_no_values
+from vizgrad.render.cells.spans import (
+    Line,
+    Span,
+    clipped,
+    joined,
+    spread,
+    storage_role,
+    width_of,
+    wrapped,
+)
+from vizgrad.render.folding import Group
+from vizgrad.render.scene import describe_save, node_of
 from vizgrad.trace.records import NodeState, TensorState
 from vizgrad.tui.panes.backward import formula_lines
 from vizgrad.tui.panes.pane import Pane, field, paragraph
 
 _LABELS = 9
-_MOST_SAVERS = 4
+_MOST_LISTED = 4
 _RESTRICTIONS = {
     "no_grad": "made under no_grad, so it may not be written with grad mode on",
     "inference": "made in inference mode, so it may not be written outside it",
@@ -24,12 +35,25 @@ _RESTRICTIONS = {
 }
 
 
+def _heading(title: Line, place: str, width: int) -> list[Line]:
+    if width_of(title) + len(place) < width:
+        return [spread(title, [Span(place, "dim")], width)]
+    return wrapped([*title, Span(f", {place}", "dim")], width)
+
+
+def _fields(fields: dict[str, Line | str], width: int) -> list[Line]:
+    shown = (field(label, value, width, _LABELS) for label, value in fields.items() if value)
+    return [line for lines in shown for line in lines]
+
+
 class InspectorPane(Pane):
     heading = "Inspector"
 
     def draw(self, width: int) -> list[Line]:
         playhead, state = self.playhead, self.playhead.state
-        self.set_caption("selected" if playhead.selected > 0 else "")
+        self.set_caption("selected" if playhead.selected else "")
+        if playhead.selected_group is not None:
+            return self._group(playhead.selected_group, width)
         thing = playhead.selected if playhead.selected > 0 else playhead.subject
         if thing in state.tensors:
             tensor = state.tensors[thing]
@@ -47,25 +71,45 @@ class InspectorPane(Pane):
             return paragraph("What you selected does not exist at this step.", width, "dim")
         return paragraph("Select a tensor or a node: click it, or use ↑ ↓ or /.", width, "dim")
 
+    def _group(self, group: Group, width: int) -> list[Line]:
+        state = self.playhead.state
+        nodes = [state.nodes[key] for key in group.outline.members if key in state.nodes]
+        saves = (state.saved[key] for node in nodes for key in node.saved)
+        kinds = Counter(node.info.name for node in nodes if not node.info.leaf)
+        leaves = [Span(n.tensor_name, "", n.info.leaf) for n in nodes if n.info.leaf]
+        fields: dict[str, Line | str] = {
+            "holds": f"{words.count(len(nodes), 'node')}; Enter unfolds them",
+            "saved": words.bytes_text(bytes_held(state, saves)),
+            "most of": ", ".join(f"{name} ×{n:,}" for name, n in kinds.most_common(_MOST_LISTED)),
+            "leaves": joined(
+                leaves[:_MOST_LISTED] + [Span("…")] * (len(leaves) > _MOST_LISTED), ", "
+            ),
+        }
+        return paragraph(group.title, width, "bold") + _fields(fields, width)
+
     def _tensor(self, tensor: TensorState, width: int) -> list[Line]:
         state, trace, info = self.playhead.state, self.playhead.trace, tensor.info
         storage = state.storages[info.storage]
         role = storage_role(storage.number)
         title = [Span(words.tensor_name(tensor), f"{role} bold"), Span(" ")]
         title.append(Span(f"{words.shape_text(info.shape)} {info.dtype}", "dim"))
-        lines = [spread(title, [Span(words.where(tensor.made, state.header), "dim")], width)]
+        lines = _heading(title, words.where(tensor.made, state.header), width)
         lines += self._values(tensor, width)
-        grad = state.tensors.get(tensor.grad)
+        grad, is_kaldi = state.tensors.get(tensor.grad), state.header.engine == "kaldi"
         options = [words.device_name(info.device, state.header)]
-        options += [f"requires_grad={state.requires_grad(tensor)}"]
+        options += [f"{'tracked' if is_kaldi else 'requires_grad'}={state.requires_grad(tensor)}"]
         options += ["retains_grad"] * info.retains_grad
         contiguous = "contiguous" if is_contiguous(info.shape, info.strides) else "not contiguous"
         fields: dict[str, Line | str] = {
             "options": ", ".join(options),
-            "grad_fn": self._grad_fn(tensor),
+            **(
+                {"last Op": self._last_op(tensor)}
+                if is_kaldi
+                else {"grad_fn": self._grad_fn(tensor)}
+            ),
             ".grad": [Span(words.values_text(trace, state, grad.info, 12), "", tensor.grad)]
             if grad
-            else [Span("None. "), Span(why_no_grad(state, info.id) or "", "dim")],
+            else [Span("None. "), Span(self._why_no_grad(tensor), "dim")],
             "storage": joined(
                 [
                     Span(str(storage.number), role),
@@ -78,17 +122,34 @@ class InspectorPane(Pane):
             "version": self._version(tensor),
             "saved by": self._savers(tensor),
         }
-        for label, value in fields.items():
-            lines += field(label, value, width, _LABELS) if value else []
-        return lines
+        return lines + _fields(fields, width)
+
+    def _why_no_grad(self, tensor: TensorState) -> str:
+        state = self.playhead.state
+        if state.header.engine != "kaldi":
+            return why_no_grad(state, tensor.info.id) or ""
+        if not state.requires_grad(tensor):
+            return "It is untracked. Asking for its gradient would make it tracked."
+        if tensor.info.base:
+            return "When it is asked for, it will be the same view of its base's gradient."
+        return "A gradient gets memory when it is first written, and reads as zeros without it."
+
+    def _last_op(self, tensor: TensorState) -> Line:
+        state = self.playhead.state
+        op = state.nodes.get(node_of(state, tensor.info.id))
+        if op is None or op.info.leaf:
+            return [Span("None")]
+        whose = ", its base's" * bool(tensor.info.base)
+        return [Span(op.info.name, "", op.info.id), Span(f" at tick {op.info.tick}{whose}", "dim")]
 
     def _values(self, tensor: TensorState, width: int) -> list[Line]:
         import numpy as np
 
         values = words.values_of(self.playhead.trace, self.playhead.state, tensor.info)
         if values is None:
-            return [[Span("values not recorded", "dim")]]
-        is_short = self.size.height < 24
+            storage = self.playhead.state.storages[tensor.info.storage]
+            return paragraph(f"values {why_no_values(storage)}", width, "dim")
+        is_short = self.size.height < 24 and not self._is_browsing
         text = np.array2string(
             values.reshape(tensor.info.shape),
             max_line_width=width,
@@ -112,7 +173,7 @@ class InspectorPane(Pane):
         state = self.playhead.state
         counter = state.counters.get(tensor.info.counter)
         if counter is None:
-            return []
+            return [] if state.header.engine == "kaldi" else [Span("no counter", "dim")]
         history = [
             f"v{bump.version} on {words.where(bump.at, state.header)}" for bump in counter.bumps
         ]
@@ -121,13 +182,10 @@ class InspectorPane(Pane):
 
     def _savers(self, tensor: TensorState) -> Line:
         state, flags = self.playhead.state, self.playhead.flags
-        held = [
-            s.info
-            for s in state.saved.values()
-            if s.info.tensor == tensor.info.id and not s.released
-        ]
+        saves = (s.info for s in state.saved.values() if not s.released)
+        held = list({info.node: info for info in saves if info.tensor == tensor.info.id}.values())
         spans = []
-        for info in held[:_MOST_SAVERS]:
+        for info in held[:_MOST_LISTED]:
             flag = flags.get(info.id, "")
             spans.append(
                 Span(state.nodes[info.node].info.name + " (STALE)" * bool(flag), flag, info.node)
@@ -137,8 +195,8 @@ class InspectorPane(Pane):
 
     def _node(self, node: NodeState, width: int) -> list[Line]:
         playhead, state, info = self.playhead, self.playhead.state, node.info
-        made = [Span(words.where(node.made, state.header), "dim")]
-        lines = [spread([Span(info.name, "bold", info.id)], made, width)]
+        made = words.where(node.made, state.header)
+        lines = _heading([Span(info.name, "bold", info.id)], made, width)
         for index, key in enumerate(node.saved):
             saved = state.saved[key]
             save = describe_save(state, saved, playhead.flags.get(key, ""))
@@ -156,25 +214,25 @@ class InspectorPane(Pane):
                     "  then", words.values_text(playhead.trace, then, saved.info, 6), width, _LABELS
                 )
                 lines += field("  now", [Span(now, save.flag)], width, _LABELS)
-        lines += formula_lines(node, width, _LABELS)
-        nexts = [
-            Span(state.nodes[edge].info.name, "", edge)
-            if edge in state.nodes
-            else Span("None", "dim")
-            for edge, _ in info.edges
-        ]
+        lines += formula_lines(state, node, width, _LABELS)
+        nexts = [self._edge(edge) for edge, _ in info.edges if edge or not info.tick]
         step, site = node.made.step, node.made.site
-        gradients = (words.gradient_text(playhead.trace, each) for each in node.grads_in)
+        gradients = ", ".join(words.gradient_text(playhead.trace, each) for each in node.grads_in)
         fields: dict[str, Line | str] = {
             "wraps": info.inner,
             "tick": str(info.tick or ""),
             "next": joined(nexts, ", "),
             "code": " ".join(site.text.split()) if site and not info.leaf else "",
             "module": f"{step.module} ({step.module_type})" if step.module else "",
-            "ran": f"at step {node.ran.index + 1:,}, given {', '.join(gradients)}"
+            "ran": f"at step {node.ran.index + 1:,}" + f", given {gradients}" * bool(gradients)
             if node.ran
             else "",
         }
-        for label, text in fields.items():
-            lines += field(label, text, width, _LABELS) if text else []
-        return lines
+        return lines + _fields(fields, width)
+
+    def _edge(self, key: int) -> Span:
+        node = self.playhead.state.nodes.get(key)
+        if node is None:
+            return Span("None", "dim")
+        leaf = f" of {node.tensor_name}" * bool(node.info.leaf and node.tensor_name)
+        return Span(node.info.name + leaf, "", key)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from vizgrad.render import words
-from vizgrad.render.cells.memory import MemoryDrawing, bytes_held_for_backward, storage_in_question
+from vizgrad.render.cells.memory import MemoryDrawing, bytes_held, storage_in_question
 from vizgrad.render.cells.spans import Line
 from vizgrad.tui.panes.pane import Pane, paragraph
 
@@ -15,7 +15,7 @@ class MemoryPane(Pane):
 
     def draw(self, width: int) -> list[Line]:
         playhead, state = self.playhead, self.playhead.state
-        held = bytes_held_for_backward(state)
+        held = bytes_held(state, state.saved.values())
         self.set_caption(f"{words.bytes_text(held)} held for backward" if held else "")
         drawing = MemoryDrawing(
             playhead.trace,
@@ -25,6 +25,7 @@ class MemoryPane(Pane):
             first=storage_in_question(state, playhead.events, playhead.flags),
             selected=playhead.selected_tensor,
             height=self.size.height,
+            in_full=self._is_browsing,
         )
         lines = list(islice(drawing.lines(), None if self._is_browsing else self.size.height + 1))
         return lines or paragraph("No tensors at this step.", width, "dim")

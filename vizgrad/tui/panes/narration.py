@@ -15,6 +15,7 @@ class NarrationPane(Pane, can_focus=False):
     heading = "What happened"
     least_lines = 3
     notice = ""  # shown in place of the narration of the last step
+    before_any_step = ""
 
     def draw(self, width: int) -> list[Line]:
         playhead = self.playhead
@@ -22,6 +23,8 @@ class NarrationPane(Pane, can_focus=False):
         parts, tone = narration.parts, narration.tone
         if self.notice and playhead.step == playhead.last:
             parts, tone = (self.notice,), "error"
+        elif self.before_any_step and not playhead.trace.step_count:
+            parts = (self.before_any_step,)
         role = {"plain": "", "error": "found"}.get(tone, tone)
         line = [Span(_MARKS.get(tone, ""), role)]
         for index, part in enumerate(parts):

@@ -41,13 +41,17 @@ def _spans(text: str, roles: list[str]) -> Line:
     return [Span("".join(c for c, _ in run).replace("\t", "    "), role) for role, run in runs]
 
 
+def highlighted(text: str) -> list[Line]:
+    return list(map(_spans, source_lines(text), _roles(text)))
+
+
 @lru_cache(maxsize=8)
 def _unmarked(text: str, width: int) -> list[Line]:
-    lines = source_lines(text)
+    lines = highlighted(text)
     digits = len(str(len(lines)))
     return [
-        clipped([Span(f" {number:>{digits}}   ", "faint"), *_spans(line, roles)], width)
-        for number, (line, roles) in enumerate(zip(lines, _roles(text), strict=True), 1)
+        clipped([Span(f" {number:>{digits}}   ", "faint"), *line], width)
+        for number, line in enumerate(lines, 1)
     ]
 
 
@@ -147,7 +151,12 @@ class SourcePane(Pane):
     def aim(self) -> None:
         if self._current:
             fits = len(self._story) <= self.size.height
-            self.reveal(self._story if fits else self._current, margin=2)
+            wanted = self._story if fits else self._current
+            self.reveal(wanted, margin=2)
+            start = self._tops[bisect_right(self._tops, self.top) - 1]
+            if start < self.top:  # a wrapped line would be cut off from its number
+                is_room = wanted.stop - start <= self.size.height
+                self.top = start if is_room else self._tops[bisect_right(self._tops, self.top)]
         else:
             has_ended = self.playhead.state.now.step.kind == "end"
             self.scroll_to_line(len(self._lines) if has_ended else self.top)

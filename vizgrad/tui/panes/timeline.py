@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 
+from textual.events import MouseMove
+
 from vizgrad.render.cells.spans import Line, Span
 from vizgrad.tui.panes.pane import Pane, Seek
 
@@ -49,6 +51,11 @@ class TimelinePane(Pane, can_focus=False):
                 )
             line += [rail._replace(text=rail.text * (pitch - 1) * bool(line)), glyph]
         return [[*line, Span("┄┄┄" * self.is_open_ended, "faint")]]
+
+    def on_mouse_move(self, event: MouseMove) -> None:
+        """Dragging scrubs."""
+        if event.button == 1 and (offset := event.get_content_offset(self)) is not None:
+            self.clicked(offset.x, 0)
 
     def clicked(self, x: int, y: int) -> None:
         """Goes to the problem in a cell, if it has one."""

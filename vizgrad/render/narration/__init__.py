@@ -1,0 +1,70 @@
+"""One or two plain sentences on what a step did."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from vizgrad.render import words
+from vizgrad.render.narration import backward, forward, kaldi, writes
+from vizgrad.render.narration.telling import MARK, Telling, Tone, capitalised, code
+from vizgrad.render.scene import flag_of
+from vizgrad.trace import State, Trace
+from vizgrad.trace import events as ev
+
+__all__ = ["Narration", "narrate"]
+
+
+@dataclass(frozen=True)
+class Narration:
+    parts: tuple[str, ...]  # prose and names from the program, by turns
+    tone: Tone = "plain"
+
+    @property
+    def text(self) -> str:
+        return "".join(self.parts)
+
+
+def narrate(trace: Trace, step: int, state: State | None = None) -> Narration:
+    """Pass the state after the step if you have it."""
+    if not trace.step_count:
+        return Narration(("Nothing has happened yet.",))
+    telling = Telling(trace, state or trace.state_at(step), trace.events_of(step))
+    text = capitalised(_tell(telling))
+    return Narration(tuple(text.split(MARK)), telling.tone)
+
+
+def _tell(step: Telling) -> str:
+    if raised := step.all(ev.Raised):
+        return _error(step, raised[0])
+    if step.state.now.step.kind == "end":
+        return _end(step.state)
+    if step.state.header.engine == "kaldi":
+        return kaldi.tell(step)
+    return (
+        backward.tell(step) or forward.construction(step) or writes.tell(step) or forward.tell(step)
+    )
+
+
+def _error(step: Telling, raised: ev.Raised) -> str:
+    step.tone = "error"
+    state = step.state
+    if "inplace operation" in raised.message and state.last_backward is not None:
+        node = state.nodes.get(state.last_backward.running)
+        if node is not None and (refusal := backward.stale_read(step, node)):
+            return f"backward failed on {step.where}. {refusal}"
+    message = re.split(r"(?<=\.) (?=[A-Z])|\n", raised.message.replace(MARK, ""))[0]
+    if raised.unsupported:
+        return f"{step.where} needs something that this engine lacks: {message}"
+    return f"{step.where} raised {code(raised.type)}" + (f": {message}" if message else ".")
+
+
+def _end(state: State) -> str:
+    ended = state.ended or ev.Ended()
+    text = "The script was interrupted." if ended.interrupted else "The script finished."
+    if ended.exit_code and not ended.interrupted:
+        text = f"The script exited with code {ended.exit_code}."
+    flags = [flag_of(saved) for saved in state.saved.values()]
+    if unused := flags.count("pending"):
+        text += f" No backward needed its {words.count(unused, 'stale saved tensor')}."
+    return text
