@@ -58,6 +58,17 @@ def means(typed: str, value: Value) -> bool:
     )
 
 
+def count_of_numbers(value: Value) -> int:
+    return 0 if isinstance(value, bool | str | None) else int(np.size(value))
+
+
+def is_legible(typed: str, value: Value) -> bool:
+    """Whether it is an answer of the right kind, be it right or wrong."""
+    if count := count_of_numbers(value):
+        return len(numbers_in(typed) or ()) == count or means(typed, None)
+    return bool(typed.strip())
+
+
 def agree(ours: Value, theirs: Value) -> bool:
     """Whether two runs gave the same answer, but for rounding."""
     if isinstance(ours, str | None) or isinstance(theirs, str | None):

@@ -30,6 +30,17 @@ class Verdict:
     def passed(self) -> bool:
         return not self.objection
 
+    @property
+    def telling_step(self) -> int:
+        """The write behind the first finding, or else the last thing that the script did."""
+        if self.recording is None:
+            return 0
+        trace = self.recording.trace
+        for finding in trace.findings:
+            return finding.write.index if finding.write else min(finding.step, trace.step_count - 1)
+        steps = reversed(range(trace.step_count))
+        return next((step for step in steps if trace.moment(step).step.kind != "end"), 0)
+
 
 @dataclass(frozen=True)
 class Standard:

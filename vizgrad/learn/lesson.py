@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 import re
 import tomllib
 from dataclasses import dataclass
@@ -39,6 +41,7 @@ class Question(_Table, frozen=True, kw_only=True):
     answer: Text  # a query, so that the answer cannot drift from the engine
     choices: dict[str, Text] = {}  # the label of each possible answer; with none, it is typed
     wrong: dict[str, Text] = {}  # the explanation of each likely wrong answer
+    hint: str = ""
     why: Text
     pane: PaneName
     show: str = ""  # the node of backward to stop at, and not the end of the line
@@ -91,7 +94,12 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise LessonError(path, "", f"it is over the limit of {MAX_FILE_BYTES // 1024} KiB")
-        return decode_source(path.read_bytes())
+        if not path.is_file():
+            raise LessonError(path, "", "it is not a file")
+        content = path.read_bytes()
+        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as Notepad can save
+            return io.StringIO(content.decode("utf-16"), newline=None).read()
+        return decode_source(content)
     except OSError as error:
         raise LessonError(path, "", error.strerror or "cannot be read") from None
     except (SyntaxError, ValueError, LookupError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from vizgrad.learn.answers import Value, means, shown
+from vizgrad.learn.answers import Value, count_of_numbers, means, shown
 from vizgrad.learn.lesson import Lesson, Question
 from vizgrad.learn.queries import Query
 from vizgrad.learn.running import Recording
@@ -29,6 +29,17 @@ class Prediction:
     def right_label(self) -> str:
         right = filter(self.is_right, self.question.choices)
         return self.label(next(right, shown(self.answer)))
+
+    @property
+    def wanted(self) -> str:
+        """The kind of answer to type, in words."""
+        count = count_of_numbers(self.answer)
+        return "an answer" if not count else "a number" if count == 1 else f"{count} numbers"
+
+    @property
+    def pane_before(self) -> str:
+        """The pane to think with: those about backward are empty until the line has run."""
+        return "graph" if self.question.pane in ("backward", "findings") else self.question.pane
 
     def misconception(self, typed: str) -> str:
         """What the lesson has to say about this wrong answer in particular, if anything."""

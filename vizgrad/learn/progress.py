@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
 from itertools import count
 from pathlib import Path
+from tokenize import detect_encoding
 
 import msgspec
 from platformdirs import user_data_path
@@ -53,6 +55,14 @@ def _write(path: Path, content: bytes) -> None:
         temporary.write_bytes(content)
 
 
+def _encoded(script: str) -> bytes:
+    """In the encoding that it declares, if it declares one that will do."""
+    content = script.encode(errors="replace")
+    with suppress(SyntaxError, ValueError, LookupError):
+        return script.encode(detect_encoding(BytesIO(content).readline)[0])
+    return content
+
+
 def _set_aside(path: Path, reason: str) -> Path:
     names = (path.with_stem(f"{path.stem}.{reason}-{number}") for number in count(1))
     return path.rename(next(name for name in names if not name.exists()))
@@ -67,9 +77,29 @@ class Notebook:
         self.exercise = self.folder / "exercise.py"
         self.notices: list[str] = []
         self._file = self.folder / "progress.json"
-        self._is_newer = False
+        self._is_held_back = False  # the file may hold more than can be read, so it must stay
+        self._has_failed_to_save = False
         self._unsaved = Progress(FORMAT)
         self._known_text: str | None = None  # the exercise, as this window last saw it
+        self._unsaved_text: str | None = None
+
+    def _hold_back(self, reason: str) -> None:
+        if not self._is_held_back:
+            self._is_held_back = True
+            self.notices.append(f"{reason} It is left as it is, and new progress is not saved.")
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        """With a full or read-only disk the lesson goes on, from memory."""
+        try:
+            yield
+        except OSError as error:
+            if not self._has_failed_to_save:
+                self._has_failed_to_save = True
+                self.notices.append(
+                    f"Your work cannot be saved in {self.folder}: {error.strerror}. "
+                    f"Set {FOLDER_VARIABLE} to use another folder."
+                )
 
     def _stored(self) -> Progress:
         try:
@@ -77,16 +107,14 @@ class Notebook:
                 content = file.read(MAX_FILE_BYTES)
             if msgspec.json.decode(content, type=_Versioned).format <= FORMAT:
                 return msgspec.json.decode(content, type=Progress)
-            if not self._is_newer:
-                self._is_newer = True
-                self.notices.append(
-                    f"{self._file} is from a newer vizgrad. It is left as it is, and progress in "
-                    "this lesson is not saved until you upgrade."
-                )
+            self._hold_back(f"{self._file} is from a newer vizgrad, so please upgrade.")
         except (FileNotFoundError, NotADirectoryError):
             pass
-        except (ValueError, RecursionError, IsADirectoryError, msgspec.DecodeError):
-            with suppress(FileNotFoundError):  # another window has just done the same
+        except OSError as error:
+            self._hold_back(f"{self._file} cannot be read: {error.strerror}.")
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            # Another window may have just done the same.
+            with self._saving(), suppress(FileNotFoundError):
                 self.notices.append(
                     f"Your progress in {self.lesson.name} was damaged, so it starts again; your "
                     f"code is untouched. The file is kept as {_set_aside(self._file, 'damaged')}"
@@ -101,26 +129,29 @@ class Notebook:
         self, predictions: Iterable[tuple[str, bool]] = (), hints: int = 0, done: bool = False
     ) -> None:
         self._unsaved = self.progress.merged(Progress(FORMAT, dict(predictions), hints, done))
-        if not self._is_newer:
-            _write(self._file, msgspec.json.format(msgspec.json.encode(self._unsaved)) + b"\n")
-            self._unsaved = Progress(FORMAT)
+        if not self._is_held_back:
+            with self._saving():
+                _write(self._file, msgspec.json.format(msgspec.json.encode(self._unsaved)) + b"\n")
+                self._unsaved = Progress(FORMAT)
 
     def read_exercise(self) -> str:
         """The learner's script, which begins as a copy of start.py."""
-        if not self.exercise.exists():
-            # An editor that is saving may have moved it away for a moment.
-            if self._known_text is not None:
-                return self._known_text
-            _write(self.exercise, self.lesson.start.encode())
-        self._known_text = read_text(self.exercise)
-        return self._known_text
+        if self._unsaved_text is not None:
+            return self._unsaved_text
+        if os.path.exists(self.exercise):
+            self._known_text = read_text(self.exercise)
+        elif self._known_text is None:  # or else an editor has moved it away while it saves
+            self.write_exercise(self.lesson.start)
+        return self.lesson.start if self._known_text is None else self._known_text
 
     def write_exercise(self, text: str) -> None:
-        if self.exercise.exists() and not self._holds(text, self._known_text):
-            kept = _set_aside(self.exercise, "other")
-            self.notices.append(f"The script was also changed elsewhere. That is kept as {kept}")
-        _write(self.exercise, text.encode())
-        self._known_text = text
+        self._unsaved_text = text
+        with self._saving():
+            if self.exercise.exists() and not self._holds(text, self._known_text):
+                kept = _set_aside(self.exercise, "other")
+                self.notices.append(f"The script was changed elsewhere too. That is kept as {kept}")
+            _write(self.exercise, _encoded(text))
+            self._known_text, self._unsaved_text = re.sub(r"\r\n?", "\n", text), None
 
     def _holds(self, *texts: str | None) -> bool:
         try:
@@ -130,9 +161,10 @@ class Notebook:
 
     def reset(self) -> None:
         """Starts the lesson again. The learner's script is kept beside the fresh one."""
-        if self.exercise.exists() and not self._holds(self.lesson.start):
-            self.notices.append(f"Your script is kept as {_set_aside(self.exercise, 'reset')}")
-        self._unsaved, self._known_text = Progress(FORMAT), None
+        self._unsaved, self._known_text, self._unsaved_text = Progress(FORMAT), None, None
         self._stored()
-        if not self._is_newer:
-            self._file.unlink(missing_ok=True)
+        with self._saving():
+            if self.exercise.exists() and not self._holds(self.lesson.start):
+                self.notices.append(f"Your script is kept as {_set_aside(self.exercise, 'reset')}")
+            if not self._is_held_back:
+                self._file.unlink(missing_ok=True)

@@ -10,12 +10,12 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from multiprocessing.connection import Connection
-from multiprocessing.context import ForkServerContext, SpawnContext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -24,8 +24,20 @@ from vizgrad.learn.lesson import Lesson
 from vizgrad.runner.script import RunError, Script
 from vizgrad.trace import events as ev
 
+if TYPE_CHECKING:  # Windows has no fork server
+    from multiprocessing.connection import Connection
+    from multiprocessing.context import ForkServerContext, SpawnContext
+
 MAX_SECONDS = 20.0
 MAX_EVENTS = 50_000
+_PRELOADED = (
+    "numpy.random",
+    "vizgrad.capture.builtin",
+    "vizgrad.capture.kaldi",
+    "vizgrad.cli",
+    "vizgrad.runner.execute",
+    "vizgrad.torch",
+)
 _SEED = 1234  # so that a lesson which forgets to seed can still be graded
 
 
@@ -34,11 +46,25 @@ class Recording:
     trace: DiagnosedTrace
     variables: dict[str, int]  # the trace's id for each global variable, as the script ended
 
+    def until(self, step: int) -> DiagnosedTrace:
+        """The steps before this one, so that no pane can give away what comes next."""
+        events = self.trace.events
+        starts = [index for index, event in enumerate(events) if isinstance(event, ev.Step)]
+        return _diagnosed(events[: [*starts, len(events)][step]], self.trace.values)
+
+
+def _diagnosed(events: list[ev.Event], values: dict[int, bytes]) -> DiagnosedTrace:
+    trace = DiagnosedTrace()
+    trace.extend(events, values)
+    for finding in trace.findings:
+        finding.fixes.clear()  # finding one is the exercise
+    return trace
+
 
 Recorder = Callable[[Script], Recording]
 
 
-class _Report(msgspec.Struct):
+class Report(msgspec.Struct):
     events: list[ev.Event] = []
     values: dict[int, bytes] = {}
     variables: dict[str, int] = {}
@@ -47,9 +73,7 @@ class _Report(msgspec.Struct):
     def recording(self) -> Recording:
         if self.failure:
             raise RunError(self.failure)
-        trace = DiagnosedTrace()
-        trace.extend(self.events, self.values)
-        return Recording(trace, self.variables)
+        return Recording(_diagnosed(self.events, self.values), self.variables)
 
 
 def _has_gpu() -> bool:
@@ -70,7 +94,7 @@ def script_for(lesson: Lesson, file: Path, source: str) -> Script:
     )
 
 
-def _run(script: Script, when_too_long: Callable[[], None]) -> _Report:
+def run_here(script: Script, when_too_long: Callable[[], None]) -> Report:
     from vizgrad.runner.execute import Run
 
     def keep(events: list[ev.Event], values: dict[int, bytes]) -> None:
@@ -79,7 +103,7 @@ def _run(script: Script, when_too_long: Callable[[], None]) -> _Report:
         if len(report.events) > MAX_EVENTS:
             when_too_long()
 
-    report = _Report()
+    report = Report()
     with Run(script, keep, capture_output=True) as run:
         run.main()
         for name, value in vars(run.module).items():
@@ -88,13 +112,8 @@ def _run(script: Script, when_too_long: Callable[[], None]) -> _Report:
     return report
 
 
-def record_here(script: Script) -> Recording:
-    """With no process of its own, and so with no limits: for scripts that are known to behave."""
-    return _run(script, lambda: None).recording()
-
-
 def _serve(script: Script, results: Connection) -> None:
-    def finish(report: _Report) -> None:
+    def finish(report: Report) -> None:
         results.send_bytes(msgspec.json.encode(report))
         os._exit(0)
 
@@ -110,25 +129,38 @@ def _serve(script: Script, results: Connection) -> None:
         os.dup2(nowhere, stream)
     too_long = f"the script went past {MAX_EVENTS:,} events; does a loop never end?"
     try:
-        finish(_run(script, lambda: finish(_Report(failure=too_long))))
+        finish(run_here(script, lambda: finish(Report(failure=too_long))))
     except RunError as error:
-        finish(_Report(failure=str(error)))
+        finish(Report(failure=str(error)))
+
+
+@contextmanager
+def _working_directory_off_the_path() -> Iterator[None]:
+    """Or a new process would import the user's `random.py` in place of Python's."""
+    was_set = "PYTHONSAFEPATH" in os.environ
+    os.environ.setdefault("PYTHONSAFEPATH", "1")
+    try:
+        yield
+    finally:
+        if not was_set:
+            del os.environ["PYTHONSAFEPATH"]
 
 
 @cache
 def processes() -> ForkServerContext | SpawnContext:
     """Call it once before Textual replaces standard error, which a first process needs."""
-    if sys.platform != "linux":
-        context: ForkServerContext | SpawnContext = multiprocessing.get_context("spawn")
-    else:
-        context = multiprocessing.get_context("forkserver")
-        engine = ["vizgrad.runner.execute", "vizgrad.capture.builtin", "vizgrad.torch"]
-        context.set_forkserver_preload([__name__, "vizgrad.cli", "numpy.random", *engine])
+    if sys.platform == "linux":
+        from multiprocessing import forkserver
+
+        forkserver.set_forkserver_preload([__name__, *_PRELOADED])
+        with _working_directory_off_the_path():
+            forkserver.ensure_running()
+        return multiprocessing.get_context("forkserver")
     if sys.platform != "win32":
         from multiprocessing import resource_tracker
 
         resource_tracker.ensure_running()
-    return context
+    return multiprocessing.get_context("spawn")
 
 
 def record(script: Script, seconds: float = MAX_SECONDS) -> Recording:
@@ -141,7 +173,7 @@ def record(script: Script, seconds: float = MAX_SECONDS) -> Recording:
         try:
             if not results.poll(seconds):
                 raise RunError(f"the script was still running after {seconds:g} seconds")
-            return msgspec.json.decode(results.recv_bytes(), type=_Report).recording()
+            return msgspec.json.decode(results.recv_bytes(), type=Report).recording()
         except EOFError:
             raise RunError("the script's process ended suddenly") from None
         finally:

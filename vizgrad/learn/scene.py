@@ -25,12 +25,20 @@ class Scene:
 
     def __init__(self, recording: Recording, steps: range | None = None) -> None:
         self.trace = recording.trace
-        self._variables = recording.variables if steps is None else {}
+        self._variables = recording.variables
+        self._is_whole = steps is None
         self.steps = range(self.trace.step_count) if steps is None else steps
 
     @cached_property
     def state(self) -> State:
-        return self.trace.state_at(self.steps[-1])
+        last = self.steps[-1]
+        if not self._is_whole or not last:
+            return self.trace.state_at(last)
+        state = self.trace.state_at(last - 1)
+        for event in self.trace.events_of(last):
+            if not isinstance(event, ev.Freed):  # a script may keep everything inside a `main()`
+                state.apply(event)
+        return state
 
     def events(self, kind: type[E], steps: range | None = None) -> Iterator[tuple[int, E]]:
         for step in self.steps if steps is None else steps:
@@ -44,7 +52,9 @@ class Scene:
     def find(self, name: str, among: dict[int, E], kind: str) -> E:
         """A name that has been used again means its latest owner."""
         named = self.events(ev.Named, range(self.steps.stop))
-        ids = [*(event.id for _, event in named if event.name == name), self._variables.get(name)]
+        ids = [event.id for _, event in named if event.name == name]
+        # Not every way of binding a name is recorded, but the script's last bindings are known.
+        ids.insert(len(ids) if self._is_whole else 0, self._variables.get(name, 0))
         for key in reversed(ids):
             if key in among:
                 return among[key]

@@ -1,0 +1,84 @@
+"""The keys of a lesson, and which of them to list at each stage."""
+
+from __future__ import annotations
+
+from textual.binding import Binding, BindingType
+
+from vizgrad.learn.sitting import Sitting
+from vizgrad.tui.learn.desk import Desk
+from vizgrad.tui.panes.bars import Key
+
+BINDINGS: list[BindingType] = [
+    Binding("enter", "go_on"),
+    Binding("escape", "back"),
+    Binding("h,ctrl+t,f1", "hint"),
+    Binding("ctrl+s", "check"),
+    Binding("e", "edit"),
+    Binding("i", "edit_here"),
+    Binding("up", "move(-1)"),
+    Binding("down", "move(1)"),
+    Binding("pageup", "browse_code(-4)"),
+    Binding("pagedown", "browse_code(4)"),
+    Binding("left", "step(-1)"),
+    Binding("right", "step(1)"),
+    Binding("home", "step(-99999)"),
+    Binding("end", "step(99999)"),
+    Binding("tab", "next_pane(1)"),
+    Binding("shift+tab", "next_pane(-1)"),
+    Binding("z", "zoom"),
+    *(
+        Binding(p[0], f"show({p!r})")
+        for p in ("memory", "backward", "generators", "findings", "output")
+    ),
+    *(Binding(str(number), f"choose({number})") for number in range(1, 10)),
+]
+
+_STEP: Key = ("←→", "step", "screen.step(1)")
+_PANES: Key = ("Tab", "panes", "screen.next_pane(1)")
+_BACK: Key = ("Esc", "back", "screen.back")
+_CONTENTS: Key = ("c", "contents", "contents")
+_ALWAYS: list[Key] = [("?", "help", "help"), ("q", "quit", "quit")]
+
+
+def _enter(meaning: str) -> Key:
+    return ("Enter", meaning, "screen.go_on")
+
+
+def _hint(sitting: Sitting, key: str) -> Key:
+    is_solution_next = sitting.is_at_task and sitting.hint == sitting.hint_count
+    return (key, "solution" if is_solution_next else "hint", "screen.hint")
+
+
+def keys_for(sitting: Sitting | None, desk: Desk, *, is_last: bool) -> list[Key]:
+    """The most useful come first, since a narrow bar drops some. Letters are text while typing."""
+    if sitting is None:
+        return [_CONTENTS, *_ALWAYS]
+    leave: list[Key] = [("^Q", "quit", "quit")]
+    if desk.code_view == "editor":
+        check, undo = ("^S", "check", "screen.check"), ("^Z", "undo", "")
+        return [
+            check,
+            _hint(sitting, "^T"),
+            undo,
+            ("Esc", "leave the editor", "screen.back"),
+            *leave,
+        ]
+    if desk.wants_answer:
+        return [_enter("run the line"), _hint(sitting, "^T"), _PANES, _BACK, *leave]
+    hint = _hint(sitting, "h")
+    edit: Key = ("e", "your editor", "screen.edit")
+    keys = {
+        "read": [_enter("go on"), _CONTENTS],
+        "predict": [("↑↓", "choose", ""), _enter("run the line"), hint, _PANES, _BACK],
+        "see": [_enter("go on"), _STEP, _PANES, ("↑↓", "scroll", ""), _BACK],
+        "fix": [_enter("edit"), hint, edit, _STEP, _PANES, _BACK],
+        "done": [
+            _enter("finish" if is_last else "next lesson"),
+            ("i", "edit again", "screen.edit_here"),
+            _STEP,
+            _PANES,
+        ],
+    }[sitting.stage]
+    if desk.hides_text:
+        keys = [_STEP, _enter("back to the lesson"), *[hint] * (hint in keys), _PANES]
+    return [*keys, *_ALWAYS]

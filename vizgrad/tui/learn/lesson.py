@@ -1,0 +1,310 @@
+"""Takes the learner through one lesson: read, predict, see, fix."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import ClassVar, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.screen import Screen
+from textual.widgets import Input
+
+from vizgrad.diagnose import DiagnosedTrace
+from vizgrad.learn.grading import Grader, Verdict
+from vizgrad.learn.lesson import LessonError
+from vizgrad.learn.predictions import Prediction, predictions
+from vizgrad.learn.progress import Notebook
+from vizgrad.learn.sitting import Sitting
+from vizgrad.render import words
+from vizgrad.render.cells.spans import Line, Span, joined, spread
+from vizgrad.runner.script import RunError
+from vizgrad.trace.events import Header
+from vizgrad.tui import editor
+from vizgrad.tui.learn import pages
+from vizgrad.tui.learn.desk import Desk
+from vizgrad.tui.learn.keys import BINDINGS, keys_for
+from vizgrad.tui.learn.text import Bar, Picked, inline, prose
+from vizgrad.tui.panes.bars import KeyBar
+from vizgrad.tui.panes.pane import Seek, paragraph
+
+_WATCH_SECONDS = 0.3
+
+T = TypeVar("T")
+
+
+class LessonScreen(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = BINDINGS
+    sitting: Sitting  # once the starting script has run
+
+    def __init__(self, notebook: Notebook, index: int, count: int) -> None:
+        super().__init__()
+        self._notebook, self._index, self._count = notebook, index, count
+        self._lesson, self._grader = notebook.lesson, Grader(notebook.lesson)
+        self._is_ready = False
+        self._fault = ""  # a mistake in the lesson itself
+        self._choice = 0  # from 1; none is made for the learner
+        self._checked: str | None = None  # the text that was last sent to be graded
+        self._job: object = None  # what stands for the latest job, until it ends
+        self.desk = Desk(self._lesson.start, self._draw_text)
+
+    def compose(self) -> ComposeResult:
+        self._bar = Bar(self._draw_bar)
+        self._key_bar = KeyBar(self.desk.playhead, self._keys)
+        yield from (self._bar, self.desk, self._key_bar)
+
+    def on_mount(self) -> None:
+        self.desk.playhead.listeners.append(self._bar.redraw)
+        self.set_interval(_WATCH_SECONDS, self._watch_exercise)
+        self._in_background(lambda: predictions(self._lesson, self._grader.start), self._begin)
+
+    def _in_background(self, job: Callable[[], T], then: Callable[[T], None]) -> None:
+        """A later job supersedes this one. A worker would hold up quitting until it ended."""
+        app, token = self.app, object()
+        self._job = token
+
+        def finish(result: T | Exception) -> None:
+            if self._job is token and self.is_attached:
+                self._job = None
+                if isinstance(result, Exception):
+                    self._fault = str(result)
+                else:
+                    then(result)
+                self._refresh()
+
+        def work() -> None:
+            result: T | Exception
+            try:
+                result = job()
+            except (RunError, OSError) as error:
+                result = error
+            with suppress(RuntimeError):  # the app has closed meanwhile
+                app.call_from_thread(finish, result)
+
+        threading.Thread(target=work, daemon=True).start()
+
+    def _begin(self, asked: list[Prediction]) -> None:
+        self.sitting, self._is_ready = Sitting(self._notebook, asked), True
+        self._turn_to(self.sitting.page)
+
+    @property
+    def stage(self) -> str:
+        return self.sitting.stage if self._is_ready and not self._fault else ""
+
+    @property
+    def _is_editing(self) -> bool:
+        return self.desk.code_view == "editor"
+
+    def _keys(self) -> list[tuple[str, str, str]]:
+        is_last = self._index + 1 == self._count
+        return keys_for(self.sitting if self.stage else None, self.desk, is_last=is_last)
+
+    def _draw_bar(self, width: int) -> list[Line]:
+        playhead = self.desk.playhead
+        header = playhead.trace.header
+        step = f"step {playhead.step + 1}/{playhead.trace.step_count}"
+        facts = [step * (self.stage in ("see", "fix", "done"))]
+        facts.append(words.engine_name(header) * (header != Header()))
+        title = inline(self._lesson.plan.title, "bold")
+        left = [Span(f"Lesson {self._index + 1}/{self._count}  ", "key"), *title]
+        return [spread(left, joined((Span(fact, "dim") for fact in facts), " · "), width)]
+
+    def _draw_text(self, width: int) -> list[Line]:
+        match self.stage:
+            case "predict":
+                return pages.question(self.sitting, self._choice, width)
+            case "see":
+                return pages.answer(self.sitting, width)
+            case "fix":
+                is_checking, shows_path = bool(self._job), not self._is_editing
+                return pages.task(
+                    self.sitting, width, is_checking=is_checking, shows_path=shows_path
+                )
+            case "done":
+                return pages.recap(self.sitting, width)
+            case "read":
+                return prose(self._lesson.plan.intro, width)
+        if self._fault:
+            return paragraph(f"This lesson cannot be run. {self._fault}", width, "found")
+        return [[Span("… getting ready", "running")]]
+
+    def _refresh(self) -> None:
+        desk = self.desk
+        desk.page.heading = pages.heading(self.sitting) if self.stage else ""
+        desk.wants_answer = self.stage == "predict" and not self.sitting.prediction.question.choices
+        desk.lay_out()
+        typing_in = desk.answer if desk.wants_answer else desk.editor if self._is_editing else None
+        self.set_focus(typing_in)
+        for pane in (self._bar, desk.page, desk.listing, self._key_bar):
+            pane.redraw()
+
+    def _turn_to(self, page: int) -> None:
+        sitting, desk, start = self.sitting, self.desk, self._grader.start
+        sitting.turn_to(page)
+        self._choice, desk.answer.value, desk.page.top = 0, "", 0
+        desk.code_view, desk.chosen, desk.listing.asked = "listing", "", 0
+        if sitting.is_at_task:
+            desk.code_view, desk.chosen = "run", self._lesson.plan.task.pane
+            desk.load(start.trace, start.trace.step_count - 1)
+            self._checked = None
+            self._watch_exercise()
+        elif sitting.stage == "read":
+            desk.load(start.until(0), 0)
+        elif sitting.stage == "predict":
+            asked = sitting.prediction
+            desk.listing.asked = asked.question.line
+            desk.load(start.until(asked.steps.start), asked.steps.start - 1)
+        else:
+            asked = sitting.prediction
+            desk.code_view, desk.chosen = "run", asked.question.pane
+            desk.load(start.until(asked.steps.stop), asked.shown_step)
+        self._refresh()
+
+    def _watch_exercise(self) -> None:
+        """Checks the script when some other editor, or another window, has saved it."""
+        if self.stage not in ("fix", "done"):
+            return
+        self._save()
+        try:
+            text = self._notebook.read_exercise()
+        except LessonError as error:
+            if self._checked != str(error):
+                self._checked, self._job = str(error), None
+                self.sitting.judge(Verdict(str(error)))
+                self._refresh()
+            return
+        if self._checked is None or text != self.desk.editor.file_text:
+            self.desk.editor.adopt(text)
+            self.action_check()
+
+    def _save(self) -> None:
+        if (text := self.desk.editor.take_changes()) is not None:
+            self._notebook.write_exercise(text)
+
+    def on_text_area_changed(self) -> None:
+        self._save()
+
+    def action_check(self) -> None:
+        if self.stage in ("fix", "done"):
+            self._save()
+            text = self._checked = self.desk.editor.text
+            self._in_background(
+                lambda: self._grader.grade(self._notebook.exercise, text), self._judge
+            )
+            self._refresh()
+
+    def _judge(self, verdict: Verdict) -> None:
+        if not self.sitting.is_at_task:
+            return
+        self.sitting.judge(verdict)
+        if verdict.passed and self._checked == self.desk.editor.text:
+            self.desk.code_view = "run"
+        trace = verdict.recording.trace if verdict.recording else DiagnosedTrace()
+        self.desk.load(trace, verdict.telling_step)
+        self.desk.page.top = 0
+
+    async def action_go_on(self) -> None:
+        desk = self.desk
+        if desk.hides_text:
+            desk.go_home()
+        elif self.stage == "predict":
+            self._answer()
+        elif self.stage == "fix":
+            self.action_edit_here()
+        elif desk.page.has_more:
+            desk.page.action_page(1)
+        elif self.stage == "done":
+            await self.app.run_action(f"open({self._index + 1})")
+        elif self.stage:
+            self._turn_to(self.sitting.page + 1)
+
+    async def action_back(self) -> None:
+        if self._is_editing:
+            self.desk.code_view = "run"
+            if self._checked != self.desk.editor.text:
+                self.action_check()
+            self._refresh()
+        elif self.desk.hides_text:
+            self.desk.go_home()
+        elif self.stage in ("", "read"):
+            await self.app.run_action("contents")
+        else:
+            self._turn_to(self.sitting.page - 1)
+
+    def _answer(self) -> None:
+        choices = list(self.sitting.prediction.question.choices)
+        if choices and not self._choice:
+            self._say(f"Choose first: press 1 to {len(choices)}, or ↑ and ↓.")
+        elif self.sitting.answer(choices[self._choice - 1] if choices else self.desk.answer.value):
+            self._turn_to(self.sitting.page)
+        else:
+            self._say(f"Type {self.sitting.prediction.wanted}. A guess is fine.")
+
+    def _say(self, text: str) -> None:
+        self.notify(text, timeout=3, markup=False)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if self.stage == "predict":
+            self._answer()
+
+    def action_choose(self, number: int) -> None:
+        if self.stage == "predict" and number <= len(self.sitting.prediction.question.choices):
+            self._choice = number
+            self._refresh()
+
+    def on_picked(self, message: Picked) -> None:
+        if self.stage == "predict" and message.number == self._choice:
+            self._answer()
+        self.action_choose(message.number)
+
+    def action_move(self, by: int) -> None:
+        if self.stage == "predict" and (count := len(self.sitting.prediction.question.choices)):
+            self.action_choose((self._choice + by - 1) % count + 1 if self._choice else 1)
+        else:
+            self.desk.browse(by)
+
+    def action_browse_code(self, by: int) -> None:
+        self.desk.browse_code(by)
+
+    def action_hint(self) -> None:
+        if self.stage in ("predict", "fix"):
+            self.sitting.next_hint()
+            if self.stage == "predict":
+                self.desk.chosen = self.sitting.prediction.pane_before
+            self.desk.go_home()
+            self._refresh()
+            self.call_after_refresh(self.desk.page.browse, 9999)
+
+    def action_step(self, by: int) -> None:
+        if self.stage in ("see", "fix", "done"):
+            self.desk.playhead.seek(self.desk.playhead.step + by)
+
+    def on_seek(self, message: Seek) -> None:
+        self.action_step(message.step - self.desk.playhead.step)
+
+    def action_show(self, name: str) -> None:
+        self.desk.chosen = "graph" if self.desk.chosen == name else name
+        self.desk.lay_out()
+
+    def action_next_pane(self, by: int) -> None:
+        self.desk.next_pane(by)
+
+    def action_zoom(self) -> None:
+        self.desk.chosen = self.desk.chosen if self.desk.is_wide else "graph"
+        self.desk.lay_out()
+        self.desk.graph.next_zoom()
+
+    def action_edit_here(self) -> None:
+        if self.stage in ("fix", "done"):
+            self.desk.go_home()
+            self.desk.code_view = "editor"
+            self._refresh()
+            self.desk.editor.start_at(self.desk.playhead.state.now.line or 1)
+
+    def action_edit(self) -> None:
+        if self.stage in ("fix", "done"):
+            editor.edit(
+                self.app, str(self._notebook.exercise), self.desk.playhead.state.now.line or 1
+            )

@@ -1,0 +1,97 @@
+"""What the lesson says at each stage."""
+
+from __future__ import annotations
+
+from difflib import SequenceMatcher
+from pathlib import Path
+
+from vizgrad.learn.lesson import Lesson
+from vizgrad.learn.sitting import Sitting
+from vizgrad.render.cells.source import source_lines
+from vizgrad.render.cells.spans import Line, Span, wrapped
+from vizgrad.tui.learn.text import inline, prose
+from vizgrad.tui.panes.pane import paragraph
+
+_NO_HINT = "The pane shows how things stand before the line runs. Esc turns back a page."
+_LONGEST_OBJECTION = 400  # characters; the findings pane has all of an error
+
+
+def heading(sitting: Sitting) -> str:
+    if sitting.stage == "read":
+        return "Read"
+    if sitting.is_at_task:
+        return "Fix" if sitting.stage == "fix" else "Done"
+    line = sitting.prediction.question.line
+    which = f"{sitting.page} of {len(sitting.predictions)}"
+    return f"{sitting.stage.capitalize()} · line {line} · question {which}"
+
+
+def question(sitting: Sitting, chosen: int, width: int) -> list[Line]:
+    asked = sitting.prediction.question
+    lines = prose(asked.ask, width)
+    lines += [[]] if asked.choices else []
+    for number, label in enumerate(asked.choices.values(), 1):
+        is_chosen = number == chosen
+        margin = Span(f"{'▶' if is_chosen else ' '} {number}  ", "key" if is_chosen else "dim")
+        lines += wrapped([margin, *inline(label, "bold" * is_chosen, number)], width, 5)
+    if sitting.has_peeked:
+        lines += [[], *prose(asked.hint or _NO_HINT, width, Span("Hint:", "key"))]
+    return lines
+
+
+def answer(sitting: Sitting, width: int) -> list[Line]:
+    asked, typed = sitting.prediction, sitting.answers[sitting.page]
+    right = asked.right_label
+    if asked.is_right(typed):
+        lines = wrapped([Span("✓ Right: ", "done bold"), *inline(right)], width, 2)
+    else:
+        lines = wrapped([Span("✖ You said: ", "found bold"), *inline(asked.label(typed))], width, 2)
+        if misconception := asked.misconception(typed):
+            lines += prose(misconception, width)
+        lines += wrapped([Span("✓ In fact: ", "done bold"), *inline(right)], width, 2)
+    pane = asked.question.pane
+    name = "Op chain" if (pane, sitting.lesson.plan.engine) == ("graph", "kaldi") else pane.title()
+    return lines + prose(f"{asked.question.why} See the **{name}** pane.", width)
+
+
+def task(sitting: Sitting, width: int, *, is_checking: bool, shows_path: bool) -> list[Line]:
+    plan, verdict = sitting.lesson.plan.task, sitting.verdict
+    lines = [*prose(plan.goal, width), []]
+    if is_checking or verdict is None:
+        lines.append([Span("… running your script", "running")])
+    else:
+        objection = verdict.objection
+        if len(objection) > _LONGEST_OBJECTION:
+            objection = f"{objection[:_LONGEST_OBJECTION]}…"
+        lines += wrapped([Span("✖ Not yet. ", "found bold"), *inline(objection)], width)
+    if sitting.hint > sitting.hint_count:
+        lines += [[Span("One solution:", "key")], *_changes(sitting.lesson, width)]
+    elif sitting.hint:
+        label = Span(f"Hint {sitting.hint} of {sitting.hint_count}:", "key")
+        lines += prose(plan.hints[sitting.hint - 1], width, label)
+    elif shows_path:
+        file = sitting.notebook.exercise
+        if file.is_relative_to(Path.home()):
+            file = "~" / file.relative_to(Path.home())
+        lines += paragraph(f"Press Enter to edit it here, or save {file}", width, "dim")
+    return lines
+
+
+def recap(sitting: Sitting, width: int) -> list[Line]:
+    return [[Span("✓ Solved.", "done bold")], *prose(sitting.lesson.plan.task.recap, width)]
+
+
+def _changes(lesson: Lesson, width: int) -> list[Line]:
+    """The lines of start.py that go, and those that come, numbered as in the solution."""
+    old, new = source_lines(lesson.start), source_lines(lesson.solution)
+    lines = []
+    for kind, i, j, k, m in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if kind != "equal":
+            for sign, role, code, rows in (
+                ("-", "dim", old, range(i, j)),
+                ("+", "done", new, range(k, m)),
+            ):
+                for row in rows:
+                    line = [Span(f"{row + 1:>3} ", "faint"), Span(f"{sign} {code[row]}", role)]
+                    lines += wrapped(line, width, 10)
+    return lines
