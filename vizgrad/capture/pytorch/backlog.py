@@ -28,6 +28,7 @@ from vizgrad.trace import events as ev
 TOLD_AT_ONCE = 500  # a short script is told in full, with every name
 MAX_NOTES = 8192
 _MIN_ROOM = 128
+_MIN_INDEX = 1024
 _OWN_FRAMES = 3  # at the least, between `note` and the program
 _ACCUMULATE_GRAD = 2**64 - 1  # its sequence number
 
@@ -54,7 +55,9 @@ class Backlog:
         self._room = _MIN_ROOM
         self._ends: list[ref[torch.Tensor]] = []  # results with a graph; all nodes lie behind them
         self._searched = 0  # of the ends
-        self._first_unsearched = self._first_untold = private.next_sequence_number()
+        self._searched_at = self._first_untold = private.next_sequence_number()
+        self._indexed: set[int] = set()  # sequence numbers of the nodes that have been searched
+        self._index_room = _MIN_INDEX
         self._saves: set[int] = set()  # addresses of the storages that untold nodes have saved
         self._views: list[ref[torch.Tensor]] = []  # made since the last search
         self._view_versions: dict[int, int] = {}  # as each untold view was made, by its id
@@ -109,17 +112,20 @@ class Backlog:
 
     def is_saved(self, tensors: Tensors) -> bool:
         """Whether any live node, told or not, holds a save on one of these storages."""
-        self._search(tensors)
-        if not self._saves.isdisjoint(map(private.storage_address, tensors)):
-            self._saves.clear()  # backward may have freed it since
-            self._ends = [end for end in self._ends if end() is not None]
-            self._index([*_alive(self._ends), *tensors], self._first_untold)
-            if not self._saves.isdisjoint(map(private.storage_address, tensors)):
-                return True
+        if self.has_untold_save(map(private.storage_address, tensors), tensors):
+            return True
         if told := self._journal.saves.by_storage:
             self._journal.bury()
             return any(self._graph.tensors.storage(each)[0].id in told for each in tensors)
         return False
+
+    def has_untold_save(self, addresses: Iterable[int], targets: Tensors = ()) -> bool:
+        self._search(targets)
+        if not self._saves or not (suspects := self._saves.intersection(addresses)):
+            return False
+        self._forget_saves()  # backward may have freed them since
+        self._search(targets)
+        return not self._saves.isdisjoint(suspects)
 
     def gave_gradient(self, grad: torch.Tensor | None) -> torch.Tensor | None:
         if grad is not None and self._journal.snapshots is None and torch.is_grad_enabled():
@@ -137,24 +143,42 @@ class Backlog:
         """Finds the saves of the nodes made since the last search. One precedes every write."""
         if self._views:
             self._note_views()
-        first, self._first_unsearched = self._first_unsearched, private.next_sequence_number()
-        if first < self._first_unsearched:
-            # What TorchScript computes goes unnoted, so the targets are searched too.
-            self._index([*_alive(self._ends[self._searched :]), *targets], first)
+        if len(self._indexed) > self._index_room:  # most of them may be long dead
+            self._forget_saves()
+        end = private.next_sequence_number()
+        if self._searched_at == end:
+            return
+        # What a C++ extension computes goes unnoted, so the targets are searched too.
+        ends = [*_alive(self._ends[self._searched :]), *targets]
+        is_afresh, self._searched, self._searched_at = not self._indexed, len(self._ends), end
+        for node in self._unindexed(map(self._newest_node, ends)):
+            for _, tensor, _ in private.saved_tensors(node):
+                self._saves.add(private.storage_address(tensor))
+        if is_afresh:
+            self._index_room = 2 * len(self._indexed) + _MIN_INDEX
+
+    def _unindexed(self, roots: Iterable[Node | None]) -> Iterator[Node]:
+        stack, indexed, first = list(roots), self._indexed, self._first_untold
+        while stack:
+            node = stack.pop()
+            if node is None or (number := sequence_number(node)) == _ACCUMULATE_GRAD:
+                continue
+            if number in indexed or (number < first and self._graph.record_of(node)):
+                continue
+            indexed.add(number)
+            yield node
+            stack += [following for following, _ in node.next_functions]
+
+    def _forget_saves(self) -> None:
+        self._saves.clear()
+        self._indexed.clear()
+        self._ends = [end for end in self._ends if end() is not None]
+        self._searched, self._searched_at = 0, -1
 
     def _note_views(self) -> None:
         for view in _alive(self._views):
             self._view_versions[id(view)] = private.version(view)
         self._views.clear()
-
-    def _index(self, ends: Tensors, first: int) -> None:
-        self._searched = len(self._ends)
-        if len(self._saves) > MAX_NOTES and first > self._first_untold:  # most are long freed
-            self._saves.clear()
-            ends, first = [*_alive(self._ends), *ends], self._first_untold
-        for node in newer(map(self._newest_node, ends), first).values():
-            for _, tensor, _ in private.saved_tensors(node):
-                self._saves.add(private.storage_address(tensor))
 
     def _newest_node(self, tensor: torch.Tensor) -> Node | None:
         base = private.base_of(tensor)
@@ -164,7 +188,7 @@ class Backlog:
         """After a failure, a save may have been spoiled by something that we cannot see."""
         end = private.next_sequence_number()
         if self._notes:
-            self._search(())
+            self._note_views()
             notes, self._notes = self._notes, []
             nodes = newer(map(self._newest_node, _alive(self._ends)), self._first_untold)
             self._graph.tensors.is_retelling = True
@@ -172,13 +196,12 @@ class Backlog:
                 self._graph.first_new = end if after_failure else note.nodes.start
                 self._tell(note, [nodes.pop(number) for number in note.nodes if number in nodes])
             self._graph.tensors.is_retelling = False
-            self._saves.clear()
             self._view_versions.clear()
             self._room = _MIN_ROOM
             self._ends.clear()
-        self._searched = 0
+            self._forget_saves()
         if threading.get_ident() == self._thread:
-            self._first_unsearched = self._first_untold = end
+            self._first_untold = end
 
     def _is_current(self, tensor: torch.Tensor) -> bool:
         return self._view_versions.get(id(tensor)) == private.version(tensor)

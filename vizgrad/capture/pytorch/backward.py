@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import ref
@@ -38,6 +39,7 @@ class Pass:
     located: Located
     grad: ev.GradMode
     first: int
+    thread: int = field(default_factory=threading.get_ident)
     open_step: Callable[[], None] | None = None  # None for as long as the pass goes untold
     running: NodeRecord | None = None
     accumulating: Target | None = None
@@ -133,10 +135,18 @@ class Backwards:
         if journal.snapshots is not None and not targets:
             this.queue = Queue(this.roots, graph)
 
+    def _current(self) -> Pass:
+        """A GPU's nodes run on a thread of the engine's, which has begun no pass."""
+        thread = threading.get_ident()
+        for each in reversed(self.passes):
+            if each.thread == thread:
+                return each
+        return self.passes[-1]
+
     def node_started(self, record: NodeRecord, grads: Grads) -> None:
         if not self.passes:
             return
-        journal, this = self._journal, self.passes[-1]
+        journal, this = self._journal, self._current()
         slots = journal.saves.by_node.get(record.id, ())
         if this.open_step is None:
             if not record.checkpoint and not any(map(_is_spoiled, slots)):
@@ -157,7 +167,7 @@ class Backwards:
     def node_finished(self, record: NodeRecord, grads: Grads) -> None:
         if not self.passes:
             return
-        journal, graph, this = self._journal, self._graph, self.passes[-1]
+        journal, graph, this = self._journal, self._graph, self._current()
         if this.open_step is not None:
             graph.first_new = this.first
             if record.leaf is not None and (leaf := record.leaf()) is not None:

@@ -14,7 +14,7 @@ from vizgrad.capture.usercode import is_user_code
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
-Role = Literal["query", "grad", "compute", "change", "share"]
+Role = Literal["query", "grad", "grad_fn", "compute", "change", "share"]
 
 _QUERIES = {
     *("size", "dim", "ndimension", "numel", "stride", "storage_offset", "element_size"),
@@ -73,12 +73,22 @@ _HIDDEN_WRITES: dict[Callable[..., Any], Writes] = {
     torch.batch_norm: Writes("batch_norm", _MEAN_AND_VARIANCE, (5, "training")),
     torch.native_batch_norm: Writes("batch_norm", _MEAN_AND_VARIANCE, (5, "training")),
     torch.instance_norm: Writes("instance_norm", _MEAN_AND_VARIANCE, (5, "use_input_stats")),
+    torch.fused_moving_avg_obs_fake_quant: Writes(
+        "fake_quantize", ((3, "running_min"), (4, "running_max"), (5, "scale"), (6, "zero_point"))
+    ),
     _functional.embedding: Writes("embedding_renorm_", ((1, "weight"),), (3, "max_norm")),
     _functional.embedding_bag: Writes("embedding_renorm_", ((1, "weight"),), (3, "max_norm")),
     torch.Tensor.module_load: Writes("copy_", _FIRST),
 }
-# The collectives of `torch.distributed` that fill their first argument.
-_COLLECTIVES = {"all_reduce", "broadcast", "reduce", "recv", "irecv", "scatter", "reduce_scatter"}
+# What the collectives of `torch.distributed` fill.
+_COLLECTIVES: dict[str, tuple[Parameter, ...]] = {
+    **dict.fromkeys(("broadcast", "recv", "irecv", "scatter"), _FIRST),
+    **dict.fromkeys(("reduce", "all_reduce", "all_reduce_coalesced"), _FIRST),
+    **dict.fromkeys(("all_gather", "all_gather_single", "all_gather_coalesced"), _FIRST),
+    **dict.fromkeys(("reduce_scatter", "reduce_scatter_single"), _FIRST),
+    **dict.fromkeys(("all_to_all", "all_to_all_single"), _FIRST),
+    "gather": ((1, "gather_list"),),
+}
 
 
 def classify(function: Any) -> Kind:
@@ -95,18 +105,24 @@ def classify(function: Any) -> Kind:
         return Kind(op, "change")
     if name in _SHARES:
         return Kind(op, "share")
-    writes = _HIDDEN_WRITES.get(function)
-    is_collective = name in _COLLECTIVES and "distributed" in getattr(function, "__module__", "")
-    if declared := private.written_arguments(function):
-        writes = Writes(op, tuple(declared))
-    elif op.endswith("_") or op == "setitem" or is_collective:
-        writes = Writes(op, _FIRST)
-    return Kind(op, writes=writes, borrows=name in _BORROWS)
+    return Kind(op, writes=_writes(function, op), borrows=name in _BORROWS)
+
+
+def _writes(function: Any, op: str) -> Writes | None:
+    if function in _HIDDEN_WRITES:
+        return _HIDDEN_WRITES[function]
+    declared = private.written_arguments(function)
+    if declared and [position for position, _ in declared] != [0]:
+        return Writes(op, tuple(declared))
+    if "distributed" in (getattr(function, "__module__", None) or "") and op in _COLLECTIVES:
+        return Writes(op, _COLLECTIVES[op])
+    return Writes(op, _FIRST) if declared or op.endswith("_") or op == "setitem" else None
 
 
 def _attribute(access: str, name: str) -> Kind:
     if access == "__get__":
-        return Kind(name, "compute" if name in _ALIASES else "grad" if name == "grad" else "query")
+        roles: dict[str, Role] = {"grad": "grad", "grad_fn": "grad_fn"}
+        return Kind(name, "compute" if name in _ALIASES else roles.get(name, "query"))
     if name in ("data", "real", "imag"):
         return Kind(f"set_{name}", writes=Writes(f"set_{name}", _FIRST))
     changes = {"grad": "set_grad", "requires_grad": "requires_grad_"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -59,6 +60,13 @@ class RealSlot(Slot):
         return super().change()
 
 
+class Collectors(threading.local):
+    """The last list gets each new save of this thread."""
+
+    def __init__(self) -> None:
+        self.stack: list[list[tuple[NodeRecord, Slot]]] = []
+
+
 class Graph:
     """`record_of` finds a node's record, and `adopt` gives a node a new one to own."""
 
@@ -76,14 +84,14 @@ class Graph:
         self.first_new = private.next_sequence_number()  # older nodes may be stale already
         self.copy_slices: tuple[str, list[Save]] = ("", [])  # inside the next such node
         self.unsaved: list[tuple[Node, NodeRecord]] = []  # their saves are still to be told
-        self.collectors: list[list[tuple[NodeRecord, Slot]]] = []  # the last gets each new save
+        self.collectors = Collectors()
 
     def known(self, tensor: torch.Tensor) -> Known:
         """Describes a tensor only if the trace has not met it."""
         known = self._journal.ids.of(tensor)
         if known.told is None:
-            if _came_from_numpy(tensor):
-                self.tensors.share_with_numpy(tensor)
+            if not tensor.requires_grad:
+                self.tensors.shares_if_borrowed(tensor)
             self.tensor(tensor, "", (), is_current=private.version(tensor) == 0)
             if private.base_of(tensor) is None and tensor.is_leaf:
                 self.grad(tensor, only_if_set=True)
@@ -184,8 +192,8 @@ class Graph:
                         version, before = overwritten.get(id(tensor), (version, None))
                     slot = self.watch(record.id, name, tensor, checked, outputs, version)
                     slot.is_used = name not in _STATISTICS or not private.is_training(node)
-                    if self.collectors:
-                        self.collectors[-1].append((record, slot))
+                    if self.collectors.stack:
+                        self.collectors.stack[-1].append((record, slot))
                     if is_new:
                         slot.before, slot.explained = before or slot.before, slot.version()
         self.copy_slices = ("", [])
@@ -282,10 +290,3 @@ def kept_on(ctx: Node) -> Iterator[Save]:
             for key, item in value.items() if type(value) is dict else enumerate(value):
                 if isinstance(item, torch.Tensor):
                     yield f"ctx.{attribute}[{key!r}]", item, False
-
-
-def _came_from_numpy(tensor: torch.Tensor) -> bool:
-    """Borrowed memory cannot be resized. That is also true of loaded weights, and of batches
-    from other processes, which are large and which NumPy does not hold."""
-    storage = memory.storage_of(tensor) if tensor.is_cpu and not tensor.requires_grad else None
-    return storage is not None and not storage.resizable() and not storage.is_shared()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ from vizgrad.capture.pytorch.graph import Graph, NodeRecord, kept_on, node_behin
 from vizgrad.capture.pytorch.guard import Guard
 from vizgrad.capture.pytorch.private import Node
 from vizgrad.capture.pytorch.teller import Teller, Tensors, Write
+from vizgrad.capture.pytorch.unseen import Unseen
 from vizgrad.capture.usercode import user_entries
 
 # A write that is being told, or the name and targets of one that will only be noted.
@@ -29,11 +31,11 @@ Pending = Write | tuple[str, list[torch.Tensor]] | None
 class Listener:
     """Its methods run under the guard."""
 
-    def __init__(self, journal: Journal, guard: Guard) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, guard: Guard, unseen: Unseen) -> None:
+        self._journal, self.unseen = journal, unseen
         self._key = f"vizgrad {next_serial()}"
         self._graph = graph = Graph(journal, self._record_of, self._adopt)
-        self.teller = teller = Teller(journal, graph)
+        self.teller = teller = Teller(journal, graph, unseen)
         self.backlog = backlog = Backlog(journal, graph, teller)
         self.backwards = backwards = Backwards(journal, graph, teller, backlog, guard)
         self.checkpoints = Checkpoints(journal, graph, teller, backlog, backwards, guard)
@@ -123,9 +125,8 @@ class Listener:
             self.backwards.tell()
             self.teller.computed(op, inputs, outputs, first)
             return
-        shared = self._graph.tensors.numpy_storages
-        if shared and has_nodes:
-            on_numpy = [each for each in inputs if private.storage_address(each) in shared]
+        if has_nodes:
+            on_numpy = self._graph.tensors.on_numpy(inputs)
             if on_numpy and backlog.is_saved(on_numpy):  # it must be checksummed from now on
                 self.backwards.tell()
 
@@ -146,11 +147,23 @@ class Listener:
             self.backwards.tell()
             self.teller.shared(op, tensor)
 
-    def may_step_unwatched(self, parameters: Tensors, grads: Tensors) -> bool:
+    def writing_bytes(self, op: str, storage: torch.UntypedStorage) -> int:
+        """The storage's id, if anything has saved it."""
+        if self.backlog.has_untold_save([private.address_of(storage)]):
+            self.backwards.tell()
+        key = self._graph.tensors.storage_id(storage)
+        if key not in self._journal.saves.by_storage:
+            return 0
+        self.backwards.tell()
+        self.teller.writing_bytes(op, key)
+        return key
+
+    def may_step_unwatched(self, args: Args, kwargs: Kwargs) -> bool:
         """An optimizer makes many small calls, and usually no graph is left for it to spoil."""
-        if not parameters or torch.is_grad_enabled() or not self.backlog.is_open():
+        if not args or not args[0] or torch.is_grad_enabled() or not self.backlog.is_open():
             return False
-        return not self.backlog.is_saved([*parameters, *grads])
+        lists = [each for each in (*args, *kwargs.values()) if type(each) is list]
+        return not self.backlog.is_saved(tensors_in(lists))
 
     def stepped(self, parameters: Tensors) -> None:
         version = private.version(parameters[0])
@@ -198,4 +211,4 @@ def _is_borrowed(tensor: torch.Tensor, other: Any) -> bool:
     """Whether a tensor lies in the memory of an array or a buffer, and is no copy."""
     if isinstance(other, np.ndarray):
         return bool(other.__array_interface__["data"][0] == tensor.data_ptr())
-    return isinstance(other, (bytearray, memoryview))
+    return isinstance(other, (bytearray, memoryview, array))

@@ -28,23 +28,22 @@ def dtype_name(tensor: torch.Tensor) -> str:
 def geometry(tensor: torch.Tensor) -> Geometry:
     if tensor.is_nested:
         return (), (), 0
-    shape = tuple(torch.Tensor.size(tensor))  # a lazy module's parameter refuses `.shape`
+    shape = tuple(torch.Tensor.size(tensor))  # a subclass's own methods may do anything
     if tensor.layout is not torch.strided:
         return shape, (0,) * len(shape), 0
-    return shape, tensor.stride(), tensor.storage_offset()
+    return shape, torch.Tensor.stride(tensor), torch.Tensor.storage_offset(tensor)
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """Sparse and nested tensors, and wrappers around other tensors, have none of their own."""
     if tensor.layout is not torch.strided or tensor.is_nested:
         return None
-    try:
-        storage = tensor.untyped_storage()
-        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-            return None
-    except (RuntimeError, NotImplementedError):
+    if private.dispatches_in_python(type(tensor)):
         return None
-    return storage
+    try:
+        return torch.Tensor.untyped_storage(tensor)
+    except RuntimeError:
+        return None
 
 
 def elements(tensor: torch.Tensor, gpu_values: bool) -> NDArray[Any] | None:
@@ -82,7 +81,11 @@ def _window(
             return None
         with private.no_torch_function(), private.no_torch_dispatch():
             storage = storage.cpu()
-    if not (address := storage.data_ptr()):
+    try:
+        address = storage.data_ptr()
+    except RuntimeError:  # forward mode's zeros have a size, but no memory
+        return None
+    if not address:
         return None
     interface = {
         "version": 3,

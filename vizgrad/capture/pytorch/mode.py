@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch.compiler import is_compiling
 
-from vizgrad.capture.pytorch import private
+from vizgrad.capture.pytorch import private, unseen
 from vizgrad.capture.pytorch.calls import Args, Kind, Kwargs, classify
 from vizgrad.capture.pytorch.guard import Guard
 from vizgrad.capture.pytorch.listener import Listener
@@ -19,7 +20,13 @@ from vizgrad.capture.pytorch.relay import Relay, Relays, hide_frames
 
 Function = Callable[..., Any]
 
+_EDGES = vars(torch.autograd.graph)  # where `get_gradient_edge` lives
 _FRAMES_ADDED = 5  # between two calls of a function written in Python that asks the mode
+
+
+class _Aside(threading.local):
+    is_compiling = False
+    was_on = False
 
 
 class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -27,8 +34,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._run, self._listener, self._backlog = guard.run, listener, listener.backlog
         self._kinds: dict[Function, Kind] = {}
         self._relays = Relays()
-        for function in (Mode.__torch_function__, Mode.call, Guard.run, is_unwatchable):
-            private.hide_from_compiler(function, with_callees=True)
+        self._aside = _Aside()
 
     def __torch_function__(
         self, function: Function, types: object, args: Args = (), kwargs: Kwargs | None = None
@@ -40,6 +46,10 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             kind = self._kinds.get(function) or self._kinds.setdefault(function, classify(function))
             if kind.role == "query":
                 return function(*args, **kwargs)
+            if kind.role == "grad_fn":
+                if sys._getframe(1).f_globals is _EDGES:  # an edge may outlive all its tensors
+                    self._run(self._listener.backwards.tell)
+                return function(*args)
             if "_stacklevel" in kwargs:  # softmax warns from further up than a relay reaches
                 kwargs = kwargs | {"_stacklevel": kwargs["_stacklevel"] + _FRAMES_ADDED}
             if kind.role == "grad" and type(args[0]) is torch.nn.Parameter:  # it cannot warn
@@ -51,7 +61,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             raise
 
     def call(self, kind: Kind, relay: Relay, function: Function, args: Args, kwargs: Kwargs) -> Any:
-        if is_unwatchable():
+        if self.is_unwatchable():
             return relay(function, args, kwargs)
         run, listener, pending = self._run, self._listener, None
         if kind.writes or kwargs or listener.generators:
@@ -65,9 +75,16 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         run(listener.after, kind, args, kwargs, pending, first, result)
         return result
 
-    def bypassing(self, function: Function) -> Function:
+    def is_unwatchable(self) -> bool:
+        """Transformed tensors have no memory, and a tracer would record our looking."""
+        if private.is_transforming():
+            self._run(self._listener.unseen.add, unseen.TRANSFORMS)
+            return True
+        return private.is_tracing() or (private.has_dispatch_modes() > 0 and private.is_capturing())
+
+    def bypassing(self, function: Function, op: str = "") -> Function:
         """Wraps a function that does not ask the mode."""
-        kind = classify(function)
+        kind = Kind(op) if op else classify(function)
 
         @wraps(function)
         def __watched__(*args: Any, **kwargs: Any) -> Any:
@@ -80,7 +97,6 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 hide_frames(error)
                 raise
 
-        __watched__.__qualname__ = function.__name__  # so that pickle finds it
         return __watched__
 
     @contextmanager
@@ -92,9 +108,25 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         finally:
             _restack(modes)
 
+    def step_aside(self) -> None:
+        modes = private.modes()
+        self._aside.is_compiling, self._aside.was_on = True, self in modes
+        if self in modes:
+            _restack([mode for mode in modes if mode is not self])
+            self._run(self._listener.unseen.add, unseen.COMPILED)
+
+    def step_back(self) -> None:
+        aside = self._aside
+        if aside.was_on:
+            modes = private.modes()
+            # The mode that sets a default device insists on being the lowest.
+            modes.insert(bool(modes) and isinstance(modes[0], private.DeviceContext), self)
+            _restack(modes)
+        aside.is_compiling = aside.was_on = False
+
     @contextmanager
     def in_this_thread(self) -> Iterator[None]:
-        if self in private.modes():
+        if self._aside.is_compiling or self in private.modes():
             yield
             return
         private.push_mode(self)
@@ -109,8 +141,3 @@ def _restack(modes: list[Any]) -> None:
         private.pop_mode()
     for mode in modes:
         private.push_mode(mode)
-
-
-def is_unwatchable() -> bool:
-    """Transformed tensors have no memory, and a tracer would record our looking."""
-    return bool(private.is_transforming() or private.is_tracing())

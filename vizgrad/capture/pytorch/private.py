@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import importlib
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache, reduce
 from operator import attrgetter, methodcaller
+from types import BuiltinFunctionType, CodeType
 from typing import Any
 
 import torch
@@ -42,8 +44,12 @@ no_torch_dispatch = _need("torch:_C._DisableTorchDispatch")
 push_mode = _need("torch:_C._push_on_torch_function_stack")
 pop_mode = _need("torch:_C._pop_torch_function_stack")
 modes = _need("torch.overrides:_get_current_function_mode_stack")
+DeviceContext = _need("torch.utils._device:DeviceContext")
 is_transforming = _need("torch:_C._are_functorch_transforms_active")
 is_tracing = _need("torch:_C._is_tracing")
+has_dispatch_modes = _need("torch:_C._len_torch_dispatch_stack")
+_dispatch_mode = _need("torch:_C._get_dispatch_mode")
+_ModeKey = _need("torch:_C._TorchDispatchModeKey")
 _storage_address = _need("torch:_C._storage_address")
 next_sequence_number = _need("torch:_C._autograd._get_sequence_nr")
 running_node = _need("torch:_C._current_autograd_node")
@@ -57,6 +63,7 @@ _need("torch:_C._autograd.SavedTensor.data")
 _need("torch:_C._autograd.SavedTensor.unpack_hook")
 _need("torch:Tensor._version")
 _need("torch:Tensor._base")
+_need("torch:UntypedStorage._cdata")
 
 RUN_BACKWARD = _replaceable("torch.autograd:", "_engine_run_backward")
 FUNCTION_APPLY = _replaceable("torch.autograd.function:_SingleLevelFunction", "apply")
@@ -64,9 +71,12 @@ MAKE_SUBCLASS = _replaceable("torch:Tensor", "_make_subclass")
 CHECKPOINT_INPUTS = _replaceable("torch.utils.checkpoint:_CheckpointFrame", "get_inputs")
 FIRST_RUN_HOOKS = _replaceable("torch.utils.checkpoint:", "_checkpoint_hook")
 SECOND_RUN_HOOKS = _replaceable("torch.utils.checkpoint:", "_recomputation_hook")
+SET_FRAME_EVALUATOR = _replaceable("torch:_C._dynamo.eval_frame", "set_eval_frame")
+SCRIPTED = [_replaceable(f"torch:_C.Script{kind}", "__call__") for kind in ("Function", "Method")]
 CheckpointFunction = _need("torch.utils.checkpoint:CheckpointFunction")
 
 base_of: Callable[[torch.Tensor], torch.Tensor | None] = attrgetter("_base")
+address_of: Callable[[torch.UntypedStorage], int] = attrgetter("_cdata")
 sequence_number: Callable[[Node], int] = methodcaller("_sequence_nr")
 
 _RESTRICTIONS = {
@@ -75,6 +85,7 @@ _RESTRICTIONS = {
     "NO_GRAD_MODE": "no_grad",
     "INFERENCE_MODE": "inference",
 }
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _SLOT = "_raw_saved_"
 _STALE = re.compile(r"is at version (\d+); expected version (\d+)")
 
@@ -86,20 +97,42 @@ def version(tensor: torch.Tensor) -> int:
 
 def storage_address(tensor: torch.Tensor) -> int:
     """A tensor that has no storage, as a sparse one has not, stands for its own."""
+    if type(tensor) not in _PLAIN and (inner := wrapped_by(tensor)) is not None:
+        tensor = inner
     try:
         return _storage_address(tensor)  # type: ignore[no-any-return]
     except NotImplementedError:
         return id(tensor)
 
 
+def dispatches_in_python(kind: type[torch.Tensor]) -> bool:
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def wrapped_by(tensor: torch.Tensor) -> torch.Tensor | None:
+    """What holds the values of a `DTensor`, a jagged tensor or the like."""
+    flatten = getattr(type(tensor), "__tensor_flatten__", None)
+    names = flatten(tensor)[0] if flatten else ()
+    inner = getattr(tensor, names[0]) if names else None
+    return inner if isinstance(inner, torch.Tensor) else None
+
+
+def is_capturing() -> bool:
+    """`export`, `make_fx` and the compiler run the program on fake tensors, to learn its graph."""
+    return _dispatch_mode(_ModeKey.FAKE) is not None or _dispatch_mode(_ModeKey.PROXY) is not None
+
+
 def restriction(view: torch.Tensor) -> str:
     return _RESTRICTIONS.get(_creation_meta(view).name, "")
 
 
-def hide_from_compiler(function: Any, *, with_callees: bool) -> None:
-    """Between its graphs, `torch.compile` tries to compile every function that is called."""
+def hide_from_compiler(code: CodeType, *, with_callees: bool = False) -> None:
     callees = _Action.SKIP if with_callees else _Action.DEFAULT
-    _set_strategy(function.__code__, _Strategy(_Action.SKIP, callees))
+    _set_strategy(code, _Strategy(_Action.SKIP, callees))
+
+
+def compiler_globals() -> dict[str, Any]:
+    return getattr(sys.modules.get("torch._dynamo.eval_frame"), "__dict__", {})
 
 
 def saves_are_packed() -> bool:
@@ -171,7 +204,9 @@ def is_training(node: Node) -> bool:
 
 
 def written_arguments(operator: Any) -> list[tuple[int, str]] | None:
-    """Position and name of what one of `torch.ops` writes to, or None for other functions."""
+    """Position and name of what an operator writes to, or None if it has no schema."""
+    if isinstance(operator, BuiltinFunctionType) and operator.__module__ == "torch":
+        operator = getattr(torch.ops.aten, operator.__name__, None)
     schema = getattr(getattr(operator, "default", operator), "_schema", None)
     if schema is None:
         return None

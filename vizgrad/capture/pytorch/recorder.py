@@ -6,20 +6,21 @@ import os
 import weakref
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from vizgrad.capture import CaptureError
 from vizgrad.capture.journal import Journal
 from vizgrad.capture.pytorch import private
+from vizgrad.capture.pytorch.compiler import making_way
 from vizgrad.capture.pytorch.guard import Guard
 from vizgrad.capture.pytorch.listener import Listener
 from vizgrad.capture.pytorch.mode import Mode
+from vizgrad.capture.pytorch.standin import replaced
+from vizgrad.capture.pytorch.unseen import Unseen
 from vizgrad.capture.pytorch.wrappers import replacements
 from vizgrad.trace import events as ev
-
-BLIND_TO = ("writes in C++ or compiled code", "torch.func transforms")
 
 
 class PyTorchRecorder:
@@ -27,25 +28,23 @@ class PyTorchRecorder:
         self._journal = journal
         self._guard = Guard(journal)
         self._undo = ExitStack()
-        self._header: ev.Header | None = None
+        self._unseen = Unseen(journal, str(torch.__version__))
         self._listener: Listener | None = None
 
     def header(self, script: str) -> ev.Header:
-        self._header = ev.Header("pytorch", script, str(torch.__version__), blind_to=BLIND_TO)
-        if self._listener is not None:
-            self._listener.teller.header = self._header
-        return self._header
+        self._unseen.header = replace(self._unseen.header, script=script)
+        return self._unseen.header
 
     def start(self) -> None:
         private.probe()
-        listener = self._listener = Listener(self._journal, self._guard)
-        listener.teller.header = self._header
+        listener = self._listener = Listener(self._journal, self._guard, self._unseen)
         self._journal.failed_tensors = self.failed_tensors
         mode = Mode(self._guard, listener)
         for owner, name, replacement in replacements(self._journal, self._guard, listener, mode):
-            self._replace(owner, name, replacement)
+            self._undo.enter_context(replaced(owner, name, replacement))
         if hasattr(os, "register_at_fork"):  # a data loader's workers have no trace to write to
             os.register_at_fork(after_in_child=partial(_switch_off, weakref.ref(self._guard)))
+        self._undo.enter_context(making_way(mode))
         self._undo.enter_context(mode.in_this_thread())
         self._guard.is_active = True
 
@@ -62,24 +61,6 @@ class PyTorchRecorder:
         """The arguments of the call that raised an error."""
         key, tensors = self._listener.failure if self._listener else (0, ())
         return tensors if key == id(error) else ()
-
-    def _replace(self, owner: Any, name: str, replacement: Any) -> None:
-        original = vars(owner).get(name)
-
-        def restore() -> None:
-            if vars(owner).get(name) is not replacement:
-                return  # somebody has wrapped ours, which now only passes calls on
-            if original is None:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
-
-        builtins = private.script_builtins()
-        if id(original) in builtins:  # TorchScript must take the one for the other
-            builtins[id(replacement)] = builtins[id(original)]
-            self._undo.callback(builtins.pop, id(replacement))
-        setattr(owner, name, replacement)
-        self._undo.callback(restore)
 
 
 def _switch_off(guard: weakref.ref[Guard]) -> None:

@@ -16,6 +16,7 @@ from vizgrad.capture.pytorch.calls import REARRANGING, Args, Kwargs, entry_point
 from vizgrad.capture.pytorch.copy_slices import HiddenNodes, Lesson, hidden_saves
 from vizgrad.capture.pytorch.graph import Graph, RealSlot
 from vizgrad.capture.pytorch.memory import Geometry, geometry
+from vizgrad.capture.pytorch.unseen import UNREAD_GPU_VALUES, UNREAD_VALUES, Unseen
 from vizgrad.capture.saves import Extent, Fingerprint, extent
 from vizgrad.trace import events as ev
 
@@ -49,12 +50,12 @@ def grad_mode() -> ev.GradMode:
 
 
 class Teller:
-    def __init__(self, journal: Journal, graph: Graph) -> None:
+    def __init__(self, journal: Journal, graph: Graph, unseen: Unseen) -> None:
         self._journal = journal
+        self._unseen = unseen
         self._graph = graph
         self._tensors = graph.tensors
         self._hidden_nodes = HiddenNodes()
-        self.header: ev.Header | None = None
         self._iterations: tuple[int, ...] = ()
         self._is_first = False  # nothing else has been heard of the user's present call
         self._retaining: dict[int, Known] = {}
@@ -65,8 +66,7 @@ class Teller:
 
     def open(self, kind: ev.StepKind, grad: ev.GradMode, call: str, located: Located) -> None:
         journal = self._journal
-        if self.header is not None and journal.header is not self.header:
-            journal.announce(self.header)
+        self._unseen.announce()
         location, iterations, _, entry, module = located
         if location is journal.location and iterations != self._iterations:
             located = location, iterations, 0, entry, module  # the calls between were not told
@@ -190,10 +190,12 @@ class Teller:
     def _target(self, tensor: torch.Tensor, op: str, index: Args | None) -> Target:
         saves, storage = self._journal.saves, self._tensors.storage(tensor)[0].id
         window = _selection(tensor, index[0]) if index else geometry(tensor)
-        written = None if op in REARRANGING else extent(*window)
+        slots = saves.by_storage.get(storage, {}).values()
+        # Extents count elements, so they mean nothing between tensors of different types.
+        is_alike = all(slot.info.dtype == memory.dtype_name(tensor) for slot in slots)
+        written = extent(*window) if is_alike and op not in REARRANGING else None
         if op:
             saves.before_write(storage, written)
-        slots = saves.by_storage.get(storage, {}).values()
         accounted = [
             slot
             for slot in slots
@@ -244,6 +246,21 @@ class Teller:
         for slot in target.accounted:
             slot.explained = slot.version()
         self._journal.saves.after_write(target.storage, target.written)
+        for slot in target.accounted:
+            is_unread = slot.before is None and slot.is_used and slot.overlaps(target.written)
+            if is_unread and not slot.touched and not target.tensor.is_meta:
+                needs_option = not (target.tensor.is_cpu or self._journal.gpu_values)
+                self._unseen.add(UNREAD_GPU_VALUES if needs_option else UNREAD_VALUES)
+
+    def writing_bytes(self, op: str, storage: int) -> None:
+        """A storage's own methods write to it through no tensor, and move no version."""
+        self._graph.first_new = private.next_sequence_number()
+        self.step(op)
+        self._journal.saves.before_write(storage)
+
+    def wrote_bytes(self, op: str, storage: int) -> None:
+        self._journal.emit(ev.Wrote(op, 0, storage, (0,), (1,), 0))
+        self._journal.saves.after_write(storage)
 
     def accumulating(self, leaf: torch.Tensor) -> Target | None:
         if leaf.grad is None:

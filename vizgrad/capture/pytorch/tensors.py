@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import ref
@@ -40,7 +41,7 @@ class Tensors:
         self._emit = journal.emit
         self._storages = Identities()
         self._counters = Identities()  # by tensor
-        self.numpy_storages: dict[int, ref[torch.UntypedStorage]] = {}  # by address
+        self._numpy_storages: dict[int, ref[torch.UntypedStorage]] = {}  # by address
         self.is_retelling = False  # the call being told is long over, and its tensors have moved on
 
     def storage(self, tensor: torch.Tensor) -> tuple[Storage, int]:
@@ -48,10 +49,15 @@ class Tensors:
         if self._storages.dead:
             self._storages.bury()
         real = memory.storage_of(tensor)
-        known = self._storages.of(tensor if real is None else real)
+        known = self._storages.of(_identity(tensor) if real is None else real)
         if known.told is None:
             known.told = Storage(known.id)
         return known.told, 0 if real is None else real.nbytes() // tensor.element_size()
+
+    def storage_id(self, storage: torch.UntypedStorage) -> int:
+        """0 if the trace has not met it."""
+        known = self._storages.find(storage)
+        return 0 if known is None else known.id
 
     def counter(self, tensor: torch.Tensor, *, is_new: bool = False) -> Counter:
         """Tensors on one storage share a counter, unless they are known or seen not to."""
@@ -146,12 +152,40 @@ class Tensors:
             values = journal.snapshot(memory.elements(grad, journal.gpu_values))
         return ev.Gradient(geometry(grad)[0], memory.dtype_name(grad), values)
 
+    def on_numpy(self, tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+        """Those that NumPy may write to."""
+        shared = self._numpy_storages
+        return [
+            each
+            for each in tensors
+            if (shared and private.storage_address(each) in shared)
+            or (not each.requires_grad and self.shares_if_borrowed(each))
+        ]
+
+    def shares_if_borrowed(self, tensor: torch.Tensor) -> bool:
+        """Borrowed memory cannot be resized. Nor can that of loaded weights, or of batches from
+        other processes, which are large and which NumPy does not hold."""
+        if isinstance(tensor, torch.nn.Parameter) or not tensor.is_cpu:
+            return False
+        storage = memory.storage_of(tensor)
+        if storage is None or storage.resizable() or storage.is_shared():
+            return False
+        self.share_with_numpy(tensor)
+        return True
+
     def share_with_numpy(self, tensor: torch.Tensor) -> None:
         real = memory.storage_of(tensor)
         if real is None or not tensor.is_cpu:
             return
         storage, dtype = self.storage(tensor)[0], tensor.dtype
         storage.numpy = True
-        address, shared = private.storage_address(tensor), self.numpy_storages
+        address, shared = private.storage_address(tensor), self._numpy_storages
         weak = shared[address] = ref(real, lambda _: shared.pop(address, None))
         self._journal.numpy_writes.watch_storage(storage.id, lambda: self._small(weak(), dtype))
+
+
+def _identity(tensor: torch.Tensor) -> object:
+    """What a tensor with no storage of its own has in common with its aliases."""
+    inner = private.wrapped_by(tensor)
+    storage = None if inner is None else memory.storage_of(inner)
+    return tensor if storage is None else storage

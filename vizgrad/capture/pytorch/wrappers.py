@@ -6,7 +6,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
-from types import FunctionType, SimpleNamespace
+from multiprocessing.process import BaseProcess
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -14,11 +15,12 @@ from torch.compiler import is_compiling
 
 from vizgrad.capture.identity import Known
 from vizgrad.capture.journal import Journal
-from vizgrad.capture.pytorch import private
+from vizgrad.capture.pytorch import private, unseen
 from vizgrad.capture.pytorch.guard import Guard
 from vizgrad.capture.pytorch.listener import Listener
-from vizgrad.capture.pytorch.mode import Function, Mode, is_unwatchable
+from vizgrad.capture.pytorch.mode import Function, Mode
 from vizgrad.capture.pytorch.relay import hide_frames
+from vizgrad.capture.pytorch.standin import wrapper_for
 
 _OPTIMIZERS = ("adam", "sgd", "rmsprop", "adagrad", "adadelta", "adamax", "nadam", "radam")
 
@@ -27,18 +29,25 @@ def replacements(
     journal: Journal, guard: Guard, listener: Listener, mode: Mode
 ) -> Iterator[tuple[Any, str, Any]]:
     def wrapped(place: tuple[Any, str], wrap: Callable[[Any], Any]) -> tuple[Any, str, Any]:
-        replacement = wrap(getattr(*place))
-        if isinstance(replacement, FunctionType):
-            private.hide_from_compiler(replacement, with_callees=False)
-        return *place, replacement
+        return *place, wrapper_for(*place, wrap)
+
+    def noting(what: str, function: Function) -> Function:
+        return _then(partial(guard.run, listener.unseen.add, what), function)
 
     checkpoints = listener.checkpoints
     yield wrapped((torch, "from_numpy"), mode.bypassing)
     yield wrapped((torch.Tensor, "set_"), mode.bypassing)
-    yield wrapped(private.MAKE_SUBCLASS, lambda make: staticmethod(mode.bypassing(make)))
+    yield wrapped(private.MAKE_SUBCLASS, partial(_make_subclass, mode))
+    for name in ("copy_", "fill_", "resize_"):
+        yield wrapped((torch.UntypedStorage, name), partial(_storage_write, guard, listener))
+    for place in private.SCRIPTED:
+        yield wrapped(
+            place, lambda call: noting(unseen.TORCHSCRIPT, mode.bypassing(call, "script"))
+        )
+    yield wrapped((BaseProcess, "start"), partial(noting, unseen.PROCESSES))
     yield wrapped((torch.nn.Module, "__call__"), partial(_module_call, journal, guard))
     yield wrapped(private.RUN_BACKWARD, partial(_run_backward, guard, listener, mode))
-    yield *private.FUNCTION_APPLY, _function_apply(guard, listener)
+    yield *private.FUNCTION_APPLY, _function_apply(guard, listener, mode)
     yield wrapped(private.FIRST_RUN_HOOKS, checkpoints.first_run_hooks)
     yield wrapped(private.SECOND_RUN_HOOKS, checkpoints.second_run_hooks)
     yield wrapped(private.CHECKPOINT_INPUTS, partial(_checkpoint_inputs, guard, listener))
@@ -54,7 +63,41 @@ def replacements(
         actions = {"manual_seed": "seeded", "get_rng_state": "saved", "set_rng_state": "restored"}
         for name, action in actions.items():
             look = partial(listener.generators.look, name, torch.default_generator, action)
-            yield wrapped((torch, name), partial(_then, partial(guard.run, look)))
+            is_alias = getattr(torch, name) is getattr(torch.random, name)
+            *_, wrapper = wrapped((torch, name), partial(_then, partial(guard.run, look)))
+            yield torch, name, wrapper
+            if is_alias:  # importing `torch.compile` asks whether they are still one
+                yield torch.random, name, wrapper
+
+
+def _make_subclass(mode: Mode, make: Function) -> Any:
+    """It makes parameters. Any other subclass is not fit to be looked at until its caller ends."""
+    watched = mode.bypassing(make)
+
+    @wraps(make)
+    def make_subclass(cls: type, *args: Any, **kwargs: Any) -> Any:
+        return (watched if cls is torch.nn.Parameter else make)(cls, *args, **kwargs)
+
+    return staticmethod(make_subclass)
+
+
+def _storage_write(guard: Guard, listener: Listener, write: Function) -> Function:
+    """Sharded training frees a saved weight's memory and fills it again, which is no change."""
+    op = f"storage.{write.__name__}"
+
+    @wraps(write)
+    def write_bytes(storage: torch.UntypedStorage, /, *args: Any, **kwargs: Any) -> Any:
+        key = 0 if is_compiling() else guard.run(listener.writing_bytes, op, storage)
+        try:
+            result = write(storage, *args, **kwargs)
+        except BaseException as error:
+            hide_frames(error)
+            raise
+        if key and op != "storage.resize_":
+            guard.run(listener.teller.wrote_bytes, op, key)
+        return result
+
+    return write_bytes
 
 
 def _module_call(journal: Journal, guard: Guard, call: Function) -> Function:
@@ -81,7 +124,7 @@ def _run_backward(guard: Guard, listener: Listener, mode: Mode, run: Function) -
 
     @wraps(run)
     def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or is_unwatchable() or not guard.is_active:
+        if is_compiling() or mode.is_unwatchable() or not guard.is_active:
             return run(roots, *args, **kwargs)
         _, retain_graph, create_graph, targets, *_ = args
         flags = bool(retain_graph), bool(create_graph), kwargs["accumulate_grad"]
@@ -101,14 +144,14 @@ def _run_backward(guard: Guard, listener: Listener, mode: Mode, run: Function) -
     return run_backward
 
 
-def _function_apply(guard: Guard, listener: Listener) -> Any:
+def _function_apply(guard: Guard, listener: Listener, mode: Mode) -> Any:
     """It goes below `Function.apply`, so that aliases made of that earlier lead here too."""
     owner, name = private.FUNCTION_APPLY
     earlier = vars(owner).get(name)
 
     def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = earlier.__get__(None, function) if earlier else super(owner, function).apply
-        if is_compiling() or is_unwatchable():
+        if is_compiling() or mode.is_unwatchable():
             return call(*args, **kwargs)
         checkpoint = guard.run(listener.applying, function, args)
         first = private.next_sequence_number()
@@ -124,7 +167,6 @@ def _function_apply(guard: Guard, listener: Listener) -> Any:
         guard.run(listener.applied, function, args, checkpoint, first, result)
         return result
 
-    private.hide_from_compiler(apply, with_callees=False)
     return classmethod(apply)
 
 
@@ -134,7 +176,7 @@ def _optimizer_step(guard: Guard, listener: Listener, mode: Mode, update: Functi
         if is_compiling():
             return update(*args, **kwargs)
         try:
-            if len(args) < 2 or not guard.run(listener.may_step_unwatched, args[0], args[1]):
+            if not guard.run(listener.may_step_unwatched, args, kwargs):
                 return update(*args, **kwargs)
             with mode.lifted():
                 update(*args, **kwargs)
