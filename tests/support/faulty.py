@@ -1,12 +1,22 @@
-"""The scripts of tests/diagnose/scripts.txt, with what each must give."""
+"""The scripts of tests/diagnose/scripts, with what each must give.
+
+A file is named after its scripts' verdict. "=== name node" begins a script, and "--- file" another
+of its files. The comments "# saved" and "# write" mark the lines that the first finding must name.
+The labels are model-labelled, and the tests check errors and nodes against real PyTorch.
+"""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-_TEXT = (Path(__file__).parents[1] / "diagnose" / "scripts.txt").read_text(encoding="utf-8")
-_INTRODUCTION, *_ENTRIES = re.split(r"^=== ", _TEXT, flags=re.MULTILINE)
-PRELUDE = _INTRODUCTION[_INTRODUCTION.index("import numpy") :]
+PRELUDE = """\
+import numpy as np
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+torch.manual_seed(0)
+"""
+SPOILED = ("stale", "false_alarm", "silent")
 
 
 @dataclass
@@ -28,17 +38,28 @@ class Faulty:
                     return name, number
         return None
 
-
-def _parse(entry):
-    heading, _, body = entry.partition("\n")
-    name, verdict, node = heading.split()
-    parts = [f"{name}.py", *re.split(r"^--- (\S+)\n", body, flags=re.MULTILINE)]
-    files = {file: PRELUDE + text for file, text in zip(parts[::2], parts[1::2], strict=True)}
-    return name, Faulty(verdict, None if node == "-" else node, files)
+    @property
+    def expected(self):
+        return self.verdict, self.node, self.marked("write"), self.marked("saved")
 
 
-FAULTY = dict(map(_parse, _ENTRIES))
+def _read(path):
+    for entry in re.split(r"^=== ", path.read_text(encoding="utf-8"), flags=re.MULTILINE)[1:]:
+        heading, _, body = entry.partition("\n")
+        name, _, node = heading.partition(" ")
+        parts = [f"{name}.py", *re.split(r"^--- (\S+)\n", body, flags=re.MULTILINE)]
+        files = {file: PRELUDE + text for file, text in zip(parts[::2], parts[1::2], strict=True)}
+        yield name, Faulty(path.stem, node or None, files)
 
 
-def place(moment):
-    return None if moment is None else (Path(moment.file).name, moment.line)
+_FOLDER = Path(__file__).parents[1] / "diagnose" / "scripts"
+FAULTY = {name: each for path in sorted(_FOLDER.glob("*.txt")) for name, each in _read(path)}
+
+
+def first_finding(trace):
+    """In the form of `Faulty.expected`."""
+    if not trace.findings:
+        return "clean", None, None, None
+    finding = trace.findings[0]
+    places = (at and (Path(at.file).name, at.line) for at in (finding.write, finding.saved))
+    return finding.kind, finding.node, *places

@@ -59,13 +59,19 @@ def complaint(state: State, event: ev.Complained) -> Finding:
     holders = [t for t in state.tensors.values() if t.info.storage == event.storage]
     tensor = min(holders, key=lambda holder: not holder.name, default=None)
     write = None
-    if storage is not None and event.mark != "uninitialised":
+    if event.mark == "invalidated":
+        # Backprop sets this mark, on a gradient, with the tick of the write that it is undoing.
+        writer = next((n for n in state.nodes.values() if n.info.tick == event.tick), None)
+        if writer is not None:
+            write, tensor = writer.made, state.tensors.get(writer.tensor)
+    elif storage is not None and event.mark == "changed":
         write = next((at for tick, at in storage.marked if tick == event.tick), None)
         write = write or (storage.writes[-1].at if storage.writes else None)
     name = name_of(state, tensor) if tensor and tensor.name else "a tensor"
     notes = [Note(state.now, f"the checker stops here{in_iteration(state.now)}", "needed")]
     if write is not None:
-        notes.insert(0, Note(write, f"overwritten here{in_iteration(write)}", "write"))
+        lacking = ", without overwrite()" if event.mark == "invalidated" else ""
+        notes.insert(0, Note(write, f"overwritten here{in_iteration(write)}{lacking}", "write"))
     elif tensor is not None:
         notes.insert(0, Note(tensor.made, f"{name} is made here", "saved"))
     return Finding(

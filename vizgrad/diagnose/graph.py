@@ -60,3 +60,11 @@ def carried_over(state: State, backward: BackwardState, old: NodeState) -> list[
     entries = {edge for node in recent if not is_earlier(node) for edge, _ in node.info.edges}
     older = (state.nodes[key] for key in sorted(entries) if key in state.nodes)
     return [node for node in older if is_earlier(node) and not node.info.leaf]
+
+
+def is_computed_again(state: State, backward: BackwardState, old: NodeState) -> bool:
+    """Whether the loop around a backward uses, afresh, a leaf that `old` used before the loop."""
+    leaves = {key for key in reachable(state, [old.info.id]) if state.nodes[key].info.leaf}
+    nodes = (state.nodes[key] for key in reachable(state, backward.info.roots))
+    recent = (node for node in nodes if len(node.made.loops) >= len(backward.began.loops))
+    return any(edge in leaves for node in recent for edge, _ in node.info.edges)

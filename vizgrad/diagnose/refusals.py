@@ -17,12 +17,13 @@ from vizgrad.diagnose.wording import (
     in_iteration,
     line_of,
     name_of,
+    same_call,
     sentence,
     story,
 )
 from vizgrad.trace import Moment, State
 from vizgrad.trace import events as ev
-from vizgrad.trace.records import Cut, NodeState, TensorState
+from vizgrad.trace.records import Alias, BackwardState, Cut, NodeState, TensorState
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Refusal:
     culprit: TensorState | None = None
     write: Moment | None = None
     node: NodeState | None = None
+    origin: Alias | None = None  # the new tensor that the culprit derives from
     carried: list[NodeState] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     headline: str = ""
@@ -148,17 +150,15 @@ def _restricted_view(r: Refusal) -> None:
         r.refuse_write()
         return
     r.headline = f"{name} is {what}, and its base has been written since"
-    r.write = _first_write_since_made(r.state, r.culprit)
-    if r.write is not None:
-        r.notes.append(Note(r.write, f"its base is written here{by_module(r.write)}", "write"))
+    view = r.culprit
+    counter = r.state.counters.get(view.info.counter) if view else None
+    since = [b for b in counter.bumps if b.at.index > view.made.index] if view and counter else []
+    if view and since:
+        r.write = since[0].at
+        forgotten = ", and earlier" if since[0].version > view.info.version + 1 else ""
+        text = f"its base is written here{by_module(r.write)}{forgotten}"
+        r.notes.append(Note(r.write, text, "write"))
     r.refuse(f"{name} is used here")
-
-
-def _first_write_since_made(state: State, view: TensorState | None) -> Moment | None:
-    if view is None or view.info.counter not in state.counters:
-        return None
-    bumps = state.counters[view.info.counter].bumps
-    return next((bump.at for bump in bumps if bump.at.index > view.made.index), None)
 
 
 def _expanded(r: Refusal) -> None:
@@ -214,8 +214,9 @@ def _freed_graph(r: Refusal) -> None:
         advice = "This part of the graph was built once, before the loop. Build it in the loop."
     else:
         advice = (
-            "Two backward passes share this part of the graph. Add the losses and call backward "
-            "once, or keep the graph for the second with retain_graph=True on the first."
+            "Two backward passes share this part of the graph. If one is not meant to train it, "
+            "detach() its result for that one. Otherwise add the losses and call backward once, "
+            "or keep the graph for the second with retain_graph=True on the first."
         )
     r.explanation = ["Backward frees the tensors that a node saved as soon as it has run.", advice]
 
@@ -225,9 +226,16 @@ def _no_history(r: Refusal) -> None:
     name = r.blame(lambda tensor: not state.requires_grad(tensor))
     is_named = r.culprit is not None and bool(r.culprit.name)
     name = name if is_named else "the result"
-    r.headline = f"{name} does not require grad, so there is no graph to go back through"
+    lack = "there is no graph to go back through"
+    if not r.error.message.startswith("element"):
+        lack = "it gets no gradient"
+    r.headline = f"{name} does not require grad, so {lack}"
     cut = r.culprit.cut if r.culprit else None
-    if cut is not None:
+    if state.last_backward and _derives_from_a_gradient(r.culprit, state.last_backward):
+        r.rule, began = "first_order", state.last_backward.began
+        r.notes.append(Note(began, "these gradients are computed without a history", "write"))
+        r.explanation = ["To differentiate a gradient, compute it with `create_graph=True`."]
+    elif cut is not None:
         r.notes.append(Note(cut.at, f"history is cut here{in_iteration(cut.at)}", "write"))
         r.explanation = [f"{sentence(describe_cut(state, cut))}, and {name} derives from that."]
         if cut.reason == "no_grad" and _rebinds(state, cut):
@@ -236,9 +244,10 @@ def _no_history(r: Refusal) -> None:
                 "that does not require grad. Update the leaf in place, and zero its gradient."
             )
     elif r.culprit is not None:
-        origin = r.culprit.origin
+        origin = r.culprit.origin if r.culprit.info.inputs else r.culprit.alias
         r.explanation = [f"There is no history: {why_untracked(state, r.culprit)}."]
-        if origin is not None:
+        if origin is not None and origin.op:
+            r.origin = origin
             text = f"{origin.name or 'this tensor'} is made without requires_grad=True"
             r.notes.append(Note(origin.made, text, "write"))
             r.explanation.append(
@@ -248,6 +257,20 @@ def _no_history(r: Refusal) -> None:
     if is_named and r.culprit is not None and r.culprit.info.inputs:
         r.note_origin(f"{name} is computed without a grad_fn")
     r.refuse()
+
+
+def _derives_from_a_gradient(culprit: TensorState | None, backward: BackwardState) -> bool:
+    if backward.info.create_graph:
+        return False
+    if culprit and culprit.cut:
+        return same_call(culprit.cut.at, backward.began)
+    if (
+        culprit
+        and (origin := culprit.origin if culprit.info.inputs else culprit.alias)
+        and origin.op
+    ):
+        return same_call(origin.made, backward.began)
+    return backward.began.step.call.endswith("grad")  # what it returns is first seen in use
 
 
 def _rebinds(state: State, cut: Cut) -> bool:
@@ -319,14 +342,18 @@ _COMPUTED = "{name} is computed here, so it is not a leaf"
 
 # Errors are told apart by PyTorch's own words, which every engine uses.
 _RULES: list[tuple[str, str, Callable[[Refusal], None]]] = [
-    ("leaf", r"leaf Variable that requires grad is being used in an in-place", _leaf_written),
+    (
+        "leaf",
+        r"leaf Variable that requires grad (is being|has been) used in an in-place",
+        _leaf_written,
+    ),
     ("view", r"(is being|has been) modified inplace", _restricted_view),
     ("expanded", r"more than one element of the written-to tensor", _expanded),
     ("overlap", r"some elements of the input tensor and the written-to", _overlapping),
     ("freed", r"Trying to backward through the graph a second time", _freed_graph),
     (
         "no_history",
-        r"does not require grad|[ao]n a [Tt]ensor that (doesn't require|has requires_grad=False)",
+        r"does not require grad|on (a )?[Tt]ensor that (doesn't require|has requires_grad=False)",
         _no_history,
     ),
     ("numpy", r"Can't call numpy\(\) on Tensor that requires grad", _numpy_of_tracked),
@@ -347,7 +374,8 @@ _RULES: list[tuple[str, str, Callable[[Refusal], None]]] = [
         _plain(
             "",
             "The result was not computed from that very tensor. A view, a copy or a conversion "
-            "of the tensor that was used is a different one.",
+            "of the tensor that was used is a different one. If it is unused on purpose, pass "
+            "`allow_unused=True`.",
         ),
     ),
     (
@@ -373,6 +401,11 @@ _RULES: list[tuple[str, str, Callable[[Refusal], None]]] = [
         "detach_view",
         r"Can't detach views in-place",
         _plain("{name} is a view", "Use detach(), which returns a new tensor.", writes=True),
+    ),
+    (
+        "detached_save",
+        r"saved tensor that has been detached in-place",
+        _plain("", "detach_() took the history of a tensor that was saved. Use detach() instead."),
     ),
     (
         "resize",

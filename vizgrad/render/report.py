@@ -108,6 +108,7 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
                 "diff": fix.diff,
                 "changes_computation": fix.changes_computation,
                 "verified": fix.verified,
+                "runs_clean": fix.runs_clean,
                 "outcome": fix.outcome or None,
             }
             for fix in finding.fixes
@@ -194,16 +195,21 @@ def _summary(diagnosis: Diagnosis) -> Line:
     if header.simulated_gpu:
         engine += ", simulated GPU"
     found = len(diagnosis.findings)
-    outcome = plural(found, "finding") if found else "no findings"
     stopped = ""
     if ended is None or ended.interrupted:
         stopped = "the run was cut short"
+    elif error is not None and error.unsupported:
+        stopped = "the engine had to stop"
     elif error is not None and diagnosis.error_finding is None:
         stopped = "the script stopped"
     elif error is None and ended.exit_code:
         stopped = f"the script exited with code {ended.exit_code}"
-    if stopped:
-        outcome += f" before {stopped}"
+    if found:
+        outcome = plural(found, "finding") + (f" before {stopped}" if stopped else "")
+    elif stopped:  # never "no findings", which would read as an all-clear
+        outcome = f"not fully checked: {stopped}, with nothing found so far"
+    else:
+        outcome = "no findings"
     style = "bold red" if found else "bold" if stopped else "bold green"
     script = f"{_path(header.script)}, " if header.script else ""
     return [("vizgrad: ", "dim"), (outcome, style), (f" ({script}{engine})", "dim")]
@@ -225,6 +231,8 @@ def _finding(
     yield []
     yield from _excerpt(finding.notes, sources, width)
     yield []
+    for paragraph in finding.explanation:
+        yield from _wrapped(paragraph, width)
     others = dict.fromkeys(_victim(other) for other in related)
     others.pop(_victim(finding), None)
     if others:
@@ -233,8 +241,6 @@ def _finding(
         yield from _wrapped(f"The same write also hits {listed}{more}.", width)
     if not finding.reached:
         yield from _wrapped("Backward stopped before it came to this tensor.", width)
-    for paragraph in finding.explanation:
-        yield from _wrapped(paragraph, width)
     if error is not None:
         gist = re.split(r"(?<=[a-z)])\.(?:\s+[A-Z]|You )|\.?\n|\.$", error.message)[0]
         if gist != finding.headline:
@@ -252,7 +258,8 @@ def _victim(finding: Finding) -> str:
 def _fix(fix: Fix, label: str, width: int) -> Iterator[Line]:
     remarks = []
     if fix.verified is not None:
-        remarks.append("verified" if fix.verified else "not verified")
+        unproven = "runs clean, not verified" if fix.runs_clean else "not verified"
+        remarks.append("verified" if fix.verified else unproven)
     if fix.changes_computation:
         remarks.append("changes what is computed")
     label += f" ({', '.join(remarks)})" if remarks else ""
@@ -307,7 +314,7 @@ def _excerpt(notes: Sequence[Note], sources: Mapping[str, str], width: int) -> I
     shown = None
     for file, number, code, group in rows:
         if file != shown and len(sources) > 1:
-            yield [(f"{'':>{digits}} ┌ {_path(file or '')}", "dim")]
+            yield [(f"{'':>{digits}} ┌ {_path(file or '')}:{number}", "dim")]
         shown = file
         lead: Line = [(f"{number:>{digits}} │ ", "dim"), (code.ljust(column * beside), "")]
         if not beside:

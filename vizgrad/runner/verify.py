@@ -12,11 +12,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import decode_source
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import Self
 
@@ -34,26 +35,23 @@ __all__ = ["verify", "verify_fix"]
 
 TIME_LIMIT = 600.0  # seconds for the reference run; an edit gets a few times what that took
 MAX_RERUNS = 24
-_MAX_EDITS = 6  # combined into one fix, when a script has several faults
+_REFERENCE = "those of a run that copies every saved tensor"
 
 
 def verify(script: Script, findings: Sequence[Finding], time_limit: float = TIME_LIMIT) -> None:
     """Reruns the findings' fixes until one holds, and drops those that it outdoes."""
+    reason = f"the limit is {MAX_RERUNS} reruns"
     with _Trial(script, time_limit, compare=any(f.kind != "refused" for f in findings)) as trial:
-        for finding in findings:
-            # What was meant may be another computation, which no reference can vouch for.
-            deliberate = [fix for fix in finding.fixes if fix.changes_computation]
-            best = min(
-                trial.search(finding.fixes, Problem.of(finding)), key=trial.rank, default=None
-            )
-            if best is not None and best.runs_clean:
-                # That rerun had no findings at all, so the same edit settles the others.
-                others = [fix for fix in deliberate if fix.runs_clean and fix is not best]
-                for each in findings:
-                    each.fixes = [best, *others]
-                return
-    for fix in (fix for finding in findings for fix in finding.fixes if fix.verified is None):
-        fix.verified, fix.outcome = False, f"Not tried: the limit is {MAX_RERUNS} reruns."
+        try:
+            settling = next(filter(None, map(trial.settle, findings)), None)
+        except KeyboardInterrupt:  # the findings are still worth their report
+            settling, reason = None, "verification was interrupted"
+    for finding in findings:
+        # That rerun had no findings at all, so the same edit settles every one of them.
+        finding.fixes = list(settling or finding.fixes)
+        for fix in finding.fixes:
+            if fix.verified is None:
+                fix.verified, fix.outcome = False, f"Not tried: {reason}."
 
 
 def verify_fix(script: Script, fix: Fix, time_limit: float = TIME_LIMIT) -> bool:
@@ -93,30 +91,55 @@ class _Trial:
     def __exit__(self, *exception: object) -> None:
         self._folder.cleanup()
 
-    def search(self, fixes: Sequence[Fix], problem: Problem, edits: int = 1) -> Iterator[Fix]:
+    def settle(self, finding: Finding) -> list[Fix]:
+        """The best edit that leaves no finding, and then those that mean another computation."""
+        # No reference can vouch for these, yet one of them may be what the user had in mind.
+        deliberate = [fix for fix in finding.fixes if fix.changes_computation]
+        best = min(self._search(finding.fixes, Problem.of(finding)), key=self._rank, default=None)
+        if best is None or not best.runs_clean:
+            return []
+        others = (fix for fix in deliberate if fix.runs_clean and not fix.verified)
+        return [best, *(fix for fix in others if fix is not best)]
+
+    def _search(self, fixes: Sequence[Fix], problem: Problem) -> Iterator[Fix]:
         """Tries fixes until one is beyond doubt. Then it builds on those that made progress."""
         partial = []
-        for fix in fixes:
-            if len(self._runs) >= MAX_RERUNS:
-                return
+        for fix in self._within_the_limit(fixes):
             ending = self.judge(fix)
             yield fix
             if self._is_final(fix):
                 return
-            if ending and ending.problems and problem not in ending.problems:
+            if ending and self._is_progress(ending, problem):
+                fix.outcome = "The edit settles this finding, but the script has others."
                 partial.append((fix, ending))
-        partial.sort(key=lambda attempt: len(attempt[1].problems))
-        for fix, ending in partial if edits < _MAX_EDITS else ():
-            following = [
-                self._combined(fix, other) for other in ending.fixes if other.file == fix.file
-            ]
-            for combined in self.search(following, ending.problems[0], edits + 1):
-                if combined.runs_clean:
-                    yield combined
+        for fix, ending in sorted(partial, key=lambda attempt: len(attempt[1].problems)):
+            for combined in self._continued(fix, ending):
+                yield combined
                 if self._is_final(combined):
                     return
 
-    def rank(self, fix: Fix) -> tuple[bool, ...]:
+    def _continued(self, fix: Fix, ending: Ending) -> Iterator[Fix]:
+        """Adds an edit for each fault that is left, and yields the sums that leave none."""
+        following = (other for other in ending.fixes if other.file == fix.file)
+        for other in self._within_the_limit(following):
+            combined = self._combined(fix, other)
+            left = self.judge(combined)
+            if combined.runs_clean:
+                yield combined
+            elif left and self._is_progress(left, ending.problems[0]):
+                yield from self._continued(combined, left)
+
+    def _within_the_limit(self, fixes: Iterable[Fix]) -> Iterator[Fix]:
+        return takewhile(lambda _: len(self._runs) < MAX_RERUNS, fixes)
+
+    def _is_progress(self, ending: Ending, problem: Problem) -> bool:
+        if not ending.problems or problem in ending.problems:
+            return False
+        # An error that the edit itself brought in is no other fault of the script's.
+        is_refused = self._compare and ending.problems[0].is_refusal
+        return not is_refused or self._ends_like_the_reference(ending)
+
+    def _rank(self, fix: Fix) -> tuple[bool, ...]:
         """Lower is better. An edit that leaves even the printed output alone is the best."""
         if not fix.verified:
             return True, not fix.runs_clean
@@ -126,7 +149,7 @@ class _Trial:
     def _is_final(self, fix: Fix) -> bool:
         if not self._compare or self._reference.ending is None:
             return bool(fix.runs_clean)
-        return not any(self.rank(fix))
+        return not any(self._rank(fix))
 
     def _combined(self, first: Fix, second: Fix) -> Fix:
         before = self._script.replacements.get(first.file)
@@ -143,6 +166,9 @@ class _Trial:
 
     def judge(self, fix: Fix) -> Ending | None:
         key = fix.file, fix.patched_source
+        if self._compare and self._reference.seconds >= self._time_limit:
+            fix.verified, fix.outcome = False, f"Not tried: the script {self._reference.failure}."
+            return None
         if key not in self._runs:
             limit = self._time_limit
             if self._compare and self._reference.ending is not None:
@@ -183,12 +209,12 @@ class _Trial:
             partly = ours and ours.is_limited and same_results and run.output == reference.output
             if not (ours and theirs and agree(ours.gradients, theirs.gradients, bool(partly))):
                 fix.changes_computation = True
-                return f", but from backward {count} on, its gradients differ from the original's"
+                return f", but from backward {count} on, its gradients differ from {_REFERENCE}"
         if not count:
             return ", but it runs no backward that could be compared"
         fix.verified = True
         fix.changes_computation = not same_results
-        return ", and its gradients equal those of a run that copies every saved tensor"
+        return f", and its gradients equal {_REFERENCE}"
 
     @cached_property
     def _reference(self) -> _Run:
@@ -198,18 +224,29 @@ class _Trial:
         folder = Path(tempfile.mkdtemp(dir=self._folder.name))
         began = time.monotonic()
         try:
-            with open(folder / "stdout", "wb") as output:
-                subprocess.run(
-                    [sys.executable, "-P", "-m", "vizgrad.runner.verify_child"],
-                    input=msgspec.json.encode(Job(script, str(folder), copy_saved)),
-                    stdout=output,
-                    stderr=subprocess.DEVNULL,
-                    timeout=limit,
-                    env={"PYTHONHASHSEED": "0", **os.environ},
-                )
+            _rerun(Job(script, str(folder), copy_saved), folder / "stdout", limit)
             ending = msgspec.json.decode((folder / "ending").read_bytes(), type=Ending)
         except subprocess.TimeoutExpired:
             return _Run(folder, limit, None, f"did not finish in {limit:.0f} seconds")
         except FileNotFoundError:
             return _Run(folder, time.monotonic() - began, None, "crashed")
         return _Run(folder, time.monotonic() - began, ending)
+
+
+def _rerun(job: Job, output: Path, limit: float) -> None:
+    with open(output, "wb") as stdout:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "vizgrad.runner.verify_child"],
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=subprocess.DEVNULL,
+            env={"PYTHONHASHSEED": "0", **os.environ},
+        )
+    assert child.stdin is not None
+    with suppress(BrokenPipeError), child:
+        try:
+            child.stdin.write(msgspec.json.encode(job) + b"\n")
+            child.stdin.flush()  # It stays open: the child leaves when it closes.
+            child.wait(limit)
+        finally:
+            child.kill()

@@ -1,9 +1,11 @@
-"""One rerun for verification, in a process of its own. It reads its job from standard input."""
+"""One rerun for verification, in a process of its own. Standard input brings its job."""
 
 from __future__ import annotations
 
 import importlib
+import os
 import sys
+import threading
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,17 +27,17 @@ class Job(msgspec.Struct):
 class Problem(msgspec.Struct, frozen=True):
     """What tells one finding from another, even after an edit has moved its lines."""
 
-    node: str | None
-    tensor: str | None
-    module: str
-    places: tuple[str, ...]
+    traits: tuple[str, ...]
+    is_refusal: bool
 
     @classmethod
     def of(cls, finding: Finding) -> Problem:
-        moments = [at for at in (finding.saved, finding.write) if at and at.site]
+        sites = [at.site for at in (finding.saved, finding.write) if at and at.site]
         module = finding.saved.step.module if finding.saved else ""
-        places = tuple(f"{site.function}: {site.text}" for at in moments for site in at.stack[-1:])
-        return cls(finding.node, finding.tensor, module, places)
+        traits = [f"{finding.node} {finding.tensor} {module}"]
+        traits += (f"{site.function}: {site.text}" for site in sites)
+        # A copy of the wrong operand leaves the problem what it was.
+        return cls(tuple(t.replace(".clone()", "") for t in traits), finding.kind == "refused")
 
 
 class Ending(msgspec.Struct):
@@ -102,11 +104,24 @@ def _diagnose(script: Script, log: GradientLog | None, copy_saved: bool) -> Endi
     )
 
 
-def main() -> None:
+def _take_job() -> Job:
+    """The pipe then stays silent until the parent goes, and this process must go with it."""
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def leave_with_the_parent() -> None:
+        os.read(pipe, 1)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_the_parent, daemon=True).start()
+    return job
+
+
+def _run(job: Job) -> None:
     from vizgrad import torch
     from vizgrad.core import saved
 
-    job = msgspec.json.decode(sys.stdin.buffer.read(), type=Job)
     script, folder, ending = job.script, Path(job.folder), None
     if script.engine == "kaldi":
         # Its own checkers must be content first. The gradients then come from the built-in engine.
@@ -122,4 +137,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    _run(_take_job())

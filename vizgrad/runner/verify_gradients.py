@@ -79,7 +79,7 @@ def _leaves_under(roots: Any) -> Iterator[Any]:
         if node is not None and node not in seen:
             seen.add(node)
             waiting += (following for following, _ in node.next_functions)
-            if node.name().endswith("AccumulateGrad"):
+            if type(node).__name__ == "AccumulateGrad":
                 yield node.variable
 
 

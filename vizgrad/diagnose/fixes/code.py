@@ -8,7 +8,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import NamedTuple
 
 from vizgrad.diagnose.findings import Fix
@@ -110,6 +110,11 @@ class Code:
         known = max((path for path in names if f"{module}.".startswith(f"{path}.")), default=None)
         return None if known is None else names[known] + module.removeprefix(known)
 
+    def unused_name(self, wish: str) -> str:
+        taken = {node.id for node in self._parents if isinstance(node, ast.Name)}
+        names = (f"{wish}{number if number > 1 else ''}" for number in count(1))
+        return next(name for name in names if name not in taken)
+
     def replace(self, node: Syntax, text: str) -> Edit:
         return Edit(*self.span(node), text)
 
@@ -138,6 +143,12 @@ class Code:
         if ends and "," in self.text[max(ends) : at]:
             at = self.text.rindex(",", 0, at)
         return Edit(at, at, f", {argument}" if ends else argument)
+
+    def with_option(self, call: ast.Call, name: str) -> Edit:
+        """Turns on a keyword argument, whether or not the call has it."""
+        if option := keyword(call, name):
+            return self.replace(option.value, "True")
+        return self.with_argument(call, f"{name}=True")
 
     def indentation(self, statement: ast.stmt) -> str | None:
         """None if the statement shares a line with another."""
@@ -178,6 +189,11 @@ class Code:
         moved = "".join(self.text[start:end] for start, end in spans)
         return [*(Edit(start, end, "") for start, end in spans), Edit(place, place, moved)]
 
+    def remove(self, statement: ast.stmt) -> Edit | None:
+        if self.indentation(statement) is None:
+            return None
+        return Edit(self._starts[statement.lineno - 1], self._whole_lines([statement])[1], "")
+
     def _whole_lines(self, statements: Sequence[ast.stmt]) -> tuple[int, int]:
         first = statements[0].lineno - 1
         while first > 1 and self._lines[first - 1].lstrip().startswith("#"):
@@ -211,6 +227,13 @@ def locate(state: State, site: Site | None) -> tuple[Code, ast.expr | ast.stmt] 
     code = code_of(state, site.file)
     node = code.at(site)
     return None if node is None else (code, node)
+
+
+def locate_call(state: State, site: Site | None) -> tuple[Code, ast.Call] | None:
+    match locate(state, site):
+        case (code, ast.Call() as call):
+            return code, call
+    return None
 
 
 def keyword(call: ast.AST, name: str) -> ast.keyword | None:

@@ -6,7 +6,8 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from vizgrad.diagnose.findings import Fix
-from vizgrad.diagnose.fixes.code import Code, called, code_of, locate
+from vizgrad.diagnose.fixes.code import Code, called, code_of, locate, locate_call
+from vizgrad.diagnose.fixes.modules import member_name, with_copied_members
 from vizgrad.diagnose.wording import is_library_module
 from vizgrad.trace import Moment, State
 from vizgrad.trace.records import Alias, SavedState
@@ -29,7 +30,7 @@ def at_the_save(state: State, saved: SavedState) -> Iterator[Fix | None]:
         for name in dict.fromkeys(map(code.of, operands)):
             edits = (code.call_on(each, "clone()") for each in operands if code.of(each) == name)
             yield code.fix(f"save a copy of {name}", *edits)
-        yield _linear_with_copied_weight(code, node, saved)
+        yield from with_copied_members(state, saved)
     if is_custom:
         yield from _inside_forward(state, saved, code, node)
 
@@ -74,27 +75,14 @@ def _operands_like(code: Code, node: ast.AST, saved: SavedState) -> list[ast.exp
         operands = [each for each in operands if code.parent(each) is not node.func]
     if known := [each for each in operands if each in made or code.of(each) in names]:
         return known
-    if in_module and any(name.startswith(f"{saved.at.step.module}.") for name in names):
-        return []  # the module's own parameter or buffer
+    if in_module and member_name(saved):
+        return []
     # A function's parameter and `self.x` go by other names than the tensor does.
     endings = {name.rpartition(".")[2] for name in names}
     operands.sort(key=lambda each: code.of(each).rpartition(".")[2] not in endings)
     if saved.info.name in ("other", "mat2", "vec", "exponent") and isinstance(node, ast.BinOp):
         operands.reverse()
     return operands[:3]
-
-
-def _linear_with_copied_weight(code: Code, node: ast.AST, saved: SavedState) -> Fix | None:
-    step, functional = saved.at.step, code.imported_as("torch.nn.functional")
-    if not (isinstance(node, ast.Call) and len(node.args) == 1 and saved.tensor and functional):
-        return None
-    layer = code.of(node.func)
-    names = [alias.name for alias in (*saved.tensor.lineage, saved.tensor.alias)]
-    is_the_layer = layer.rpartition(".")[2] == step.module.rpartition(".")[2]
-    if step.module_type != "Linear" or not is_the_layer or f"{step.module}.weight" not in names:
-        return None
-    call = f"{functional}.linear({code.of(node.args[0])}, {layer}.weight.clone(), {layer}.bias)"
-    return code.fix(f"save a copy of {layer}.weight", code.replace(node, call))
 
 
 def _inside_forward(
@@ -138,11 +126,10 @@ def at_the_aliases(
 
 
 def at_the_numpy_bridge(state: State, shared_at: Moment) -> Fix | None:
-    found = locate(state, shared_at.site)
-    if found is None or not isinstance(found[1], ast.Call):
+    found = locate_call(state, shared_at.site)
+    if found is None:
         return None
     code, node = found
-    assert isinstance(node, ast.Call)
     if called(node) in ("numpy", "asarray") and not code.of(node).startswith("torch."):
         return code.fix("give NumPy a copy", code.call_on(node, "copy()"))
     return code.fix("copy the array's values into the tensor", code.call_on(node, "clone()"))

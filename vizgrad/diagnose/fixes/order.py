@@ -8,8 +8,9 @@ from itertools import pairwise
 
 from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes.code import Code, Edit, called, is_variable, keyword, locate
+from vizgrad.diagnose.graph import is_computed_again
 from vizgrad.trace import Moment, State
-from vizgrad.trace.records import NodeState
+from vizgrad.trace.records import BackwardState, NodeState
 
 Loop = ast.For | ast.While
 
@@ -50,13 +51,23 @@ def _brief(code: Code, statement: ast.stmt) -> str:
 
 
 def write_after_backward(
-    state: State, write: Moment, needed: Moment, *, feeds_the_step: bool
+    state: State, write: Moment, needed: Moment, earlier: Moment | None, *, feeds_the_step: bool
 ) -> Iterator[Fix | None]:
-    """`feeds_the_step` says that this backward adds to the gradient that the write applies."""
+    """`earlier` is when another backward went through the node, if one did.
+
+    `feeds_the_step` says that this backward adds to the gradient that the write applies.
+    """
     found = _side_by_side(state, write, needed)
-    if found is None or found[1].lineno > found[2].lineno:
+    if found is None:
         return
     code, writer, backward = found
+    if writer.lineno > backward.lineno:
+        if feeds_the_step and earlier is None:
+            yield _step_after_the_loop(code, writer)
+        return
+    inside = (code.at(site) for site in (earlier.stack if earlier else ()))
+    if any(writer in code.around(node) for node in inside if node):
+        return  # the statement has its own backward, which must stay the first
     block = code.block(writer)
     between = block[block.index(writer) + 1 : block.index(backward)]
     if not _names([writer], ast.Store) & _names([*between, backward], ast.Load) - _names(
@@ -75,7 +86,22 @@ def write_after_backward(
         if feeds_the_step:
             summary += "; the step then uses that backward's gradient too"
         yield code.fix(summary, *edits, changes_computation=feeds_the_step)
-    yield _backward_first(code, writer, between, backward)
+    yield _backward_first(code, writer, between, backward, feeds_the_step)
+
+
+def _step_after_the_loop(code: Code, step: ast.stmt) -> Fix | None:
+    """For graphs that were all built before the loop that goes back through them one by one."""
+    loop = code.parent(step)
+    if not isinstance(loop, Loop) or not code.of(step).endswith(".step()"):
+        return None
+    clearing = [s for s in loop.body if isinstance(s, ast.Expr) and called(s.value) == "zero_grad"]
+    return code.fix(
+        "add up the gradients, and step once after the loop",
+        code.insert_before(loop, *map(code.of, clearing)),
+        *map(code.remove, [step, *clearing]),
+        code.insert_after(loop, code.of(step)),
+        changes_computation=True,
+    )
 
 
 def _with_own_inputs(
@@ -90,22 +116,29 @@ def _with_own_inputs(
     optimizer = code.of(steps[0].func).removesuffix(".step")
     if code.of(writer).startswith(f"{optimizer}."):
         return None
+    limit = code.with_argument(calls[0], f"inputs={_parameters_of(code, optimizer)}")
+    summary += f", and keep that backward to the parameters of {optimizer}"
+    return code.fix(summary, limit, *edits)
+
+
+def _parameters_of(code: Code, optimizer: str) -> str:
+    """An expression that lists an optimizer's parameters, in the user's own words if possible."""
     for node in ast.walk(code.tree):
         match node:
-            case ast.Assign(targets=[target], value=ast.Call(args=[owned, *_])) if (
+            case ast.Assign(targets=[target], value=ast.Call() as call) if (
                 code.of(target) == optimizer
             ):
-                listed = (
-                    code.of(owned) if isinstance(owned, ast.List) else f"list({code.of(owned)})"
-                )
-                limit = code.with_argument(calls[0], f"inputs={listed}")
-                summary += f", and keep that backward to the parameters of {optimizer}"
-                return code.fix(summary, limit, *edits)
-    return None
+                option = keyword(call, "params")
+                owned = option.value if option else call.args[0] if call.args else None
+                if owned and called(owned) == "parameters":
+                    return f"list({code.of(owned)})"
+                if isinstance(owned, ast.List) and ast.Dict not in map(type, owned.elts):
+                    return code.of(owned)
+    return f'[p for group in {optimizer}.param_groups for p in group["params"]]'
 
 
 def _backward_first(
-    code: Code, writer: ast.stmt, between: list[ast.stmt], backward: ast.stmt
+    code: Code, writer: ast.stmt, between: list[ast.stmt], backward: ast.stmt, feeds_the_step: bool
 ) -> Fix | None:
     """Moves backward up, along with the statements that it cannot do without."""
     moved = [backward]
@@ -118,7 +151,8 @@ def _backward_first(
     if _names([writer], ast.Store) & _names(moved, ast.Load) or _calls(writer, "backward"):
         return None
     summary = f"run {_brief(code, backward)} before the write"
-    return code.fix(summary, *code.move(moved, writer, after=False))
+    edits = code.move(moved, writer, after=False)
+    return code.fix(summary, *edits, changes_computation=feeds_the_step)
 
 
 def _loop_around(state: State, at: Moment) -> tuple[Code, Loop, ast.stmt, int] | None:
@@ -141,26 +175,32 @@ def _unretained(code: Code, loop: Loop) -> list[Edit]:
     return [code.without_argument(calls[0], retain)] if retain else []
 
 
-def rebuild_in_the_loop(state: State, node: NodeState, needed: Moment) -> Fix | None:
-    """Repeats the statement that built part of the graph once, before the training loop."""
-    found = _loop_around(state, needed)
+def built_before_the_loop(
+    state: State, node: NodeState, backward: BackwardState
+) -> Iterator[Fix | None]:
+    """Part of the graph was built once, before the training loop. It is a constant, or outdated."""
+    found = _loop_around(state, backward.began)
     if found is None:
-        return None
+        return
     code, loop, *_ = found
     block = code.block(loop)
     makers = (code.statement(each) for each in map(code.at, node.made.stack) if each)
     first = next((each for each in makers if each in block[: block.index(loop)]), None)
-    if first is None:
-        return None
-    again = [first]
+    if not isinstance(first, ast.Assign):
+        return
+    unretained = _unretained(code, loop)
+    if is_computed_again(state, backward, node) and is_variable(first.targets[0]):
+        summary = f"detach {code.of(first.targets[0])}, so that it is a constant in the loop"
+        edit = code.call_on(first.value, "detach()")
+        yield code.fix(summary, edit, *unretained, changes_computation=True)
+    again: list[ast.stmt] = [first]
     for statement in block[block.index(first) + 1 : block.index(loop)]:
         if _names([statement], ast.Load) & _names(again, ast.Store):
             again.append(statement)
-    if not all(isinstance(each, ast.Assign) for each in again):
-        return None
-    edit = code.insert_before(loop.body[0], *map(code.of, again))
-    summary = f"compute {', '.join(sorted(_names(again, ast.Store)))} afresh in each iteration"
-    return code.fix(summary, edit, *_unretained(code, loop), changes_computation=True)
+    if all(isinstance(each, ast.Assign) for each in again):
+        edit = code.insert_before(loop.body[0], *map(code.of, again))
+        summary = f"compute {', '.join(sorted(_names(again, ast.Store)))} afresh in each iteration"
+        yield code.fix(summary, edit, *unretained, changes_computation=True)
 
 
 def detach_carried(state: State, carried: Sequence[NodeState], needed: Moment) -> Fix | None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 
 from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes import distinct, order, writes
-from vizgrad.diagnose.fixes.code import Code, called, is_variable, keyword, locate
+from vizgrad.diagnose.fixes.code import Code, called, is_variable, keyword, locate, locate_call
 from vizgrad.diagnose.refusals import Refusal
 
 Proposals = Iterator[Fix | None]
@@ -24,23 +25,37 @@ def _new_tensor(r: Refusal, code: Code, node: ast.AST) -> Proposals:
     yield from writes.out_of_place(r.state, r.write or r.at, r.culprit if r.write is r.at else None)
 
 
+def _view(r: Refusal, code: Code, node: ast.AST) -> Proposals:
+    subject = r.at.site.subject if r.at.site else ""
+    for loop in code.around(node):
+        if isinstance(loop, ast.For) and code.of(loop.target) == subject and is_variable(loop.iter):
+            base = code.of(loop.iter)
+            edit = code.replace(loop.iter, f"({base}[i] for i in range(len({base})))")
+            yield code.fix(f"take each {subject} by indexing, which gives a writable view", edit)
+    yield from _new_tensor(r, code, node)
+
+
 def _leaf(r: Refusal, code: Code, node: ast.AST) -> Proposals:
     statement, torch = code.statement(node), code.imported_as("torch")
-    block = code.block(statement)
-    updates = [statement]
-    for following in block[block.index(statement) + 1 :]:
-        if ".grad" not in code.of(following):
-            break
-        updates.append(following)
+    subject = r.at.site.subject if r.at.site else ""
     is_update = ".grad" in code.of(statement)
-    if (
-        not is_update
-        and r.at.site
-        and r.at.site.subject.isidentifier()
-        and isinstance(statement, ast.AugAssign | ast.Expr)
-    ):
+    sources = filter(None, map(r.state.tensors.get, r.error.tensors[1:]))
+    # Hiding such a write from autograd would lose the gradient of what is written.
+    collects_results = not is_update and any(map(r.state.requires_grad, sources))
+    if collects_results and r.culprit is not None:
+        base = r.state.tensors.get(r.culprit.info.base, r.culprit)
+        made = locate_call(r.state, base.made.site)
+        if made and (option := keyword(made[1], "requires_grad")):
+            summary = "drop requires_grad=True: the tensor gets its history from the write"
+            yield made[0].fix(summary, made[0].without_argument(made[1], option))
+    is_variable_write = subject.isidentifier() and not isinstance(statement, ast.Assign)
+    is_the_statement = node is statement or code.parent(node) is statement
+    if not is_update and (is_variable_write or not is_the_statement):
         yield from _new_tensor(r, code, node)
-    if torch is not None:
+    if torch is not None and is_the_statement and not collects_results:
+        block = code.block(statement)
+        following = block[block.index(statement) + 1 :]
+        updates = [statement, *takewhile(lambda each: ".grad" in code.of(each), following)]
         edit = code.under(f"with {torch}.no_grad():", updates)
         yield code.fix("keep this write out of the graph", edit)
 
@@ -66,20 +81,27 @@ def _overlap(r: Refusal, code: Code, node: ast.AST) -> Proposals:
 def _freed(r: Refusal, code: Code, node: ast.AST) -> Proposals:
     if r.node is None or r.node.released is None:
         return
+    is_repeated = r.node.released.step.place == r.at.step.place
     if r.carried:
         yield order.detach_carried(r.state, r.carried, r.at)
-    elif r.node.released.step.place == r.at.step.place:
-        yield order.rebuild_in_the_loop(r.state, r.node, r.at)
-    elif (first := locate(r.state, r.node.released.site)) and isinstance(first[1], ast.Call):
-        source, call = first[0], first[1]
-        option = keyword(call, "retain_graph")
-        edit = source.with_argument(call, "retain_graph=True")
+    elif is_repeated and r.state.last_backward and called(node) != "grad":
+        yield from order.built_before_the_loop(r.state, r.node, r.state.last_backward)
+    elif first := locate_call(r.state, r.node.released.site):
+        source, call = first
         summary = "keep the graph in the first backward, since the second needs it"
-        yield source.fix(summary, source.replace(option.value, "True") if option else edit)
+        yield source.fix(summary, source.with_option(call, "retain_graph"))
 
 
 def _no_history(r: Refusal, code: Code, node: ast.AST) -> Proposals:
     cut = r.culprit.cut if r.culprit else None
+    origin = r.origin
+    # A tensor that is rebuilt from numbers has lost a history that no flag brings back.
+    if origin and origin.name and (made := locate_call(r.state, origin.made.site)):
+        source, call = made
+        given = (each for argument in call.args for each in ast.walk(argument))
+        if not re.search("(?i)tensor|numpy", called(call)) or ast.Name not in map(type, given):
+            edit = source.call_on(call, "requires_grad_()")
+            yield source.fix(f"ask for the gradient of {origin.name}", edit)
     found = locate(r.state, cut.at.site) if cut else None
     if cut is None or found is None:
         return
@@ -100,6 +122,19 @@ def _no_history(r: Refusal, code: Code, node: ast.AST) -> Proposals:
     ):
         edit = code.call_on(statement.value, "requires_grad_()")
         yield code.fix(f"make the new {cut.source} a leaf that requires grad", edit)
+
+
+def _first_order(r: Refusal, code: Code, node: ast.AST) -> Proposals:
+    backward = r.state.last_backward
+    if found := locate_call(r.state, backward.began.site if backward else None):
+        yield found[0].fix(
+            "record the backward pass", found[0].with_option(found[1], "create_graph")
+        )
+
+
+def _unused(r: Refusal, code: Code, node: ast.AST) -> Proposals:
+    if isinstance(node, ast.Call):
+        yield code.fix("take None for an unused input", code.with_option(node, "allow_unused"))
 
 
 def _numpy(r: Refusal, code: Code, node: ast.AST) -> Proposals:
@@ -132,20 +167,51 @@ def _inference(r: Refusal, code: Code, node: ast.AST) -> Proposals:
 
 def _not_scalar(r: Refusal, code: Code, node: ast.AST) -> Proposals:
     match node:
-        case ast.Call(func=ast.Attribute(value=result, attr="backward")) if is_variable(result):
+        case ast.Call(func=ast.Attribute(value=result, attr="backward")):
             yield code.fix("differentiate the sum of its elements", code.call_on(result, "sum()"))
+
+
+def _detach(r: Refusal, code: Code, node: ast.AST) -> Proposals:
+    match statement := code.statement(node):
+        case (
+            ast.Assign(targets=[ast.Attribute(value=tensor)])
+            | ast.Expr(value=ast.Call(func=ast.Attribute(value=tensor)))
+        ) if is_variable(tensor):
+            name = code.of(tensor)
+            edit = code.replace(statement, f"{name} = {name}.detach()")
+            yield code.fix(f"go on with a detached {name}", edit)
+
+
+def _deepcopy(r: Refusal, code: Code, node: ast.AST) -> Proposals:
+    match node:
+        case ast.Call(args=[tensor]) if r.culprit and code.of(tensor) == r.culprit.name:
+            edit = code.replace(node, f"{code.of(tensor)}.detach().clone()")
+            yield code.fix("copy the values without their history", edit)
+
+
+def _make_a_leaf(r: Refusal, code: Code, node: ast.AST) -> Proposals:
+    if found := locate(r.state, r.culprit.made.site if r.culprit else None):
+        source, maker = found
+        if isinstance(maker, ast.expr):
+            yield source.fix("make it a leaf", source.call_on(maker, "detach().requires_grad_()"))
 
 
 _BY_RULE: dict[str, Callable[[Refusal, Code, ast.AST], Proposals]] = {
     "leaf": _leaf,
     "outrun_view": _outrun_view,
-    "view": _new_tensor,
+    "view": _view,
     "expanded": _new_tensor,
     "out": _new_tensor,
     "overlap": _overlap,
     "freed": _freed,
     "no_history": _no_history,
+    "first_order": _first_order,
+    "unused": _unused,
     "numpy": _numpy,
     "inference": _inference,
     "not_scalar": _not_scalar,
+    "not_leaf": _detach,
+    "detach_view": _detach,
+    "deepcopy": _deepcopy,
+    "optimizer": _make_a_leaf,
 }

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
 from vizgrad.diagnose import aliases
 from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes import copies, distinct, order, writes
-from vizgrad.diagnose.fixes.code import keyword, locate
+from vizgrad.diagnose.fixes.code import keyword, locate_call
 from vizgrad.diagnose.gradless import is_leaf
 from vizgrad.diagnose.graph import would_run
 from vizgrad.diagnose.spoiled import Spoiled
@@ -28,7 +27,7 @@ def _proposals(spoiled: Spoiled) -> Iterator[Fix | None]:
             # Anything else would leave each backward running through every earlier iteration.
             yield cut
             return
-        yield order.rebuild_in_the_loop(state, spoiled.node, needed)
+        yield from order.built_before_the_loop(state, spoiled.node, spoiled.backward)
     copy_saved = copies.at_the_save(state, saved)
     if at is None:
         yield from copy_saved
@@ -84,18 +83,19 @@ def _reorderings(
     )
     uses_grad = at.step.call.endswith(".step") or "grad" in (at.site.text if at.site else "")
     fixes = list(
-        order.write_after_backward(state, at, backward.began, feeds_the_step=gains and uses_grad)
+        order.write_after_backward(
+            state, at, backward.began, spoiled.node.ran, feeds_the_step=gains and uses_grad
+        )
     )
     # Anything but a step may have statements around it that count on its place.
     yield from fixes if uses_grad else reversed(fixes)
 
 
 def for_checkpoint(state: State, at: Moment) -> list[Fix]:
-    found = locate(state, at.site)
-    if found is None or not isinstance(found[1], ast.Call) or not found[1].args:
+    found = locate_call(state, at.site)
+    if found is None or not found[1].args:
         return []
     code, call = found
-    assert isinstance(call, ast.Call)
     fixes = []
     if option := keyword(call, "preserve_rng_state"):
         edit = code.replace(option.value, "True")

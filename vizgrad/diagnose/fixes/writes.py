@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 
 from vizgrad.diagnose.findings import Fix
-from vizgrad.diagnose.fixes.code import Code, Edit, called, code_of, is_variable, keyword, locate
+from vizgrad.diagnose.fixes.code import Code, Edit, called, is_variable, keyword, locate
+from vizgrad.diagnose.fixes.modules import in_a_forward_hook, inplace_options
 from vizgrad.diagnose.wording import is_library_module
 from vizgrad.trace import Moment, State
 from vizgrad.trace.records import TensorState
@@ -32,6 +33,7 @@ def out_of_place(
     code, node = found
     subject = at.site.subject if at.site else ""
     if _is_written_for_others(code, node, subject):
+        yield from filter(None, [in_a_forward_hook(code, node, subject)])
         return
     lineage = written.lineage if written and written.info.base and written.name == subject else ()
     base = next((alias.name for alias in lineage if alias.name not in ("", subject)), "")
@@ -57,7 +59,7 @@ def _forms(state: State, at: Moment, code: Code, node: ast.AST, copy: str) -> It
 
 
 def _is_written_for_others(code: Code, node: ast.AST, subject: str) -> bool:
-    """Whether only a caller or a container can see the write, so that a new tensor would be lost."""
+    """Whether only a caller or a container sees the write, so that a new tensor would be lost."""
     statement, name = code.statement(node), re.split(r"\[|\.data\b", subject)[0]
     uses_result = isinstance(node, ast.Call) and not isinstance(statement, ast.Expr)
     for scope in code.around(statement):
@@ -184,46 +186,17 @@ def _out_argument(code: Code, call: ast.Call) -> Fix | None:
 
 def _inplace_options(state: State, at: Moment, code: Code, call: ast.Call) -> Iterator[Fix | None]:
     """Turns off `inplace=True`, in the call itself or where its module was made."""
-    step = at.step
+    # An error's step does not say which module was running.
+    may_be_module = is_library_module(at) or (at.step.kind == "error" and not _is_inplace(call))
     unused = isinstance(code.parent(call), ast.Expr) and call.args and is_variable(call.args[0])
     start = code.span(call)[0]
     rebind = [Edit(start, start, f"{code.of(call.args[0])} = ")] if unused else []
     if option := keyword(call, "inplace"):
         yield code.fix("turn off inplace", code.replace(option.value, "False"), *rebind)
         return
-    makers = [
-        (source, maker, flag)
-        for source in (code_of(state, file) for file in state.sources)
-        for maker in ast.walk(source.tree)
-        if isinstance(maker, ast.Call) and (flag := _inplace_flag(maker))
-        if called(maker) == step.module_type and is_library_module(at)
-    ]
-    makers = [each for each in makers if _is_made_by(*each[:2], step.module)] or makers
-    for source, maker, flag in makers[:3]:
-        edits = [source.replace(flag, "False"), *(rebind if source is code else [])]
-        yield source.fix(f"turn off inplace in this {called(maker)}", *edits)
+    for source, flags, module in inplace_options(state, at) if may_be_module else ():
+        edits = [source.replace(flag, "False") for flag in flags]
+        yield source.fix(f"turn off inplace in {module}", *edits, *rebind * (source is code))
     if is_library_module(at) and call.args and not unused:
         name = code.of(call.args[0])
         yield code.fix(f"let it write to a copy of {name}", code.call_on(call.args[0], "clone()"))
-
-
-def _inplace_flag(maker: ast.Call) -> ast.expr | None:
-    """The argument that may be a module's `inplace`, which is the last one of its constructor."""
-    option = keyword(maker, "inplace")
-    flag = option.value if option else maker.args[-1] if maker.args else None
-    if not called(maker)[:1].isupper():
-        return None
-    if isinstance(flag, ast.Constant):
-        return flag if flag.value is True else None
-    return flag if option else None
-
-
-def _is_made_by(code: Code, maker: ast.Call, module: str) -> bool:
-    """Whether a constructor call stands where the module's path says."""
-    name = module.rpartition(".")[2]
-    match code.parent(maker):
-        case ast.Assign(targets=[ast.Name(id=target) | ast.Attribute(attr=target)]):
-            return target == name
-        case ast.Call(args=members) | ast.List(elts=members) if maker in members:
-            return str(members.index(maker)) == name
-    return False
