@@ -26,7 +26,7 @@ def _script(options: Namespace) -> Script:
         options.script_arguments,
         options.engine,
         options.simulate_gpu,
-        options.gpu_values,
+        options.gpu_values or options.simulate_gpu,  # nothing waits for a simulated device
     )
     if script.path.lower().endswith(SUFFIX):
         raise RunError(f"{script.path} is a trace, not a script. `vizgrad run` replays it.")

@@ -18,6 +18,7 @@ def named(trace):
         ("y = x.exp()", "y", "exp"),
         ("y: torch.Tensor = -x", "y", "neg"),
         ("y = x.exp().float().contiguous()", "y", "exp"),
+        ("y = x.expand(2, 2).t().contiguous()", "y", "clone"),
         ("y = (x\n    .exp()\n    .sin())", "y", "sin"),
         ("y, z = x.exp(), x.sin()", "z", "sin"),
         ("y, z = x.chunk(2)", "z", "split"),
@@ -56,3 +57,15 @@ def test_a_loop_variable_is_named_when_it_is_used(tmp_path):
 def test_giving_a_tensor_new_data_does_not_name_the_data(tmp_path):
     trace = trace_of("import torch\nx = torch.ones(2)\nx.data = torch.zeros(2)\n", tmp_path)
     assert names(trace) == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        ("y = x.expand(2, 2).t().contiguous()", ["x", "y"]),
+        ("library = torch\ny = library.tanh(x * 2)", ["x", "y"]),
+        ("x.data.mul_(2)", ["x", "x.data"]),
+    ],
+)
+def test_a_step_on_the_way_to_a_result_takes_no_name_of_another(tmp_path, statement, expected):
+    assert names(trace_of(f"import torch\nx = torch.ones(2)\n{statement}\n", tmp_path)) == expected

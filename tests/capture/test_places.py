@@ -88,3 +88,34 @@ def test_an_error_is_in_the_iteration_that_raised_it(tmp_path):
     )
     assert (trace.moment(-1).step.kind, trace.moment(-1).step.iterations) == ("error", (3,))
     assert len(trace.moment(0).stack) == 1
+
+
+def test_a_numpy_write_belongs_to_the_iteration_of_the_operations_on_its_line(tmp_path):
+    trace = trace_of(
+        """
+        import torch
+        x = torch.ones(2)
+        array = x.numpy()
+        for _ in range(3):
+            array[0] += x.sum().item()
+        """,
+        tmp_path,
+    )
+    assert iterations_of(trace, 5) == [(1,), (1,), (2,), (2,), (3,), (3,)]
+
+
+def test_a_generator_is_placed_under_whoever_resumes_it(tmp_path):
+    trace = trace_of(
+        """
+        import torch
+        def doubles(x):
+            while True:
+                yield x * 2
+        numbers = doubles(torch.ones(1))
+        for _ in range(4): next(numbers)
+        next(numbers)
+        """,
+        tmp_path,
+    )
+    moments = [m for m in map(trace.moment, range(trace.step_count)) if m.line == 4]
+    assert [moment.stack[0].line for moment in moments] == [6, 6, 6, 6, 7]

@@ -16,6 +16,7 @@ from vizgrad.capture.journal import Journal
 from vizgrad.capture.saves import Extent, extent
 from vizgrad.core import backend, modes, probe
 from vizgrad.core.graph import Node
+from vizgrad.core.nodes import OpNode
 from vizgrad.core.saved import SavedVariable
 from vizgrad.core.tensor import Tensor
 from vizgrad.trace import events as ev
@@ -54,13 +55,14 @@ class BuiltinRecorder:
         self._header = ev.Header("builtin", script, simulated_gpu=backend.simulating())
         return self._header
 
-    def _step(self, kind: ev.StepKind = "op", skip: int = 2) -> bool:
-        """`skip` frames are known to be ours. Not looking at them saves building their objects."""
+    def _step(self, kind: ev.StepKind = "op") -> bool:
         journal, state = self._journal, modes.local.state
         if journal.header is not self._header and self._header is not None:
             journal.announce(self._header)
         mode: ev.GradMode = "on" if state.tracking else "inference" if state.inference else "off"
-        return journal.open(kind, mode, "", journal.locate(sys._getframe(skip)))
+        if kind == "op":
+            return journal.op_step(sys._getframe(2), mode)
+        return journal.open(kind, mode, "", journal.locate(sys._getframe(2)))
 
     def _inputs(self, op: str, arguments: Sequence[Any], is_first: bool) -> tuple[int, ...]:
         journal, known = self._journal, self.describe.known
@@ -85,23 +87,28 @@ class BuiltinRecorder:
         if (tensor := known()) is not None:
             self.describe.watch(node, "input", tensor, tensor, None)
 
-    def computed(self, op: str, inputs: Sequence[object], outputs: Sequence[Tensor]) -> None:
+    def computed(
+        self, op: str, inputs: Sequence[Any], outputs: Sequence[Tensor], node: OpNode | None = None
+    ) -> None:
         with self._lock:
-            input_ids = self._inputs(op, inputs, self._step(skip=3))
-            results = []
-            for tensor in outputs:
-                known = self._journal.ids.of(tensor)
-                if known.told is None:
-                    self.describe.tensor(tensor, known, op, input_ids)
-                else:
-                    self._update(op, tensor, known, input_ids)
-                results.append(known)
-            if self.describe.unsaved:
-                self.describe.saves(outputs)
-            self._journal.names.results = results
+            self._results(op, self._inputs(op, inputs, self._step()), outputs)
+
+    def _results(self, op: str, input_ids: tuple[int, ...], outputs: Sequence[Tensor]) -> None:
+        results = []
+        for tensor in outputs:
+            known = self._journal.ids.of(tensor)
+            if known.told is None:
+                self.describe.tensor(tensor, known, op, input_ids)
+            else:
+                self._update(op, tensor, known, input_ids)
+            results.append(known)
+        if self.describe.unsaved:
+            self.describe.saves(outputs)
+        self._journal.names.results = results
 
     def _update(self, op: str, tensor: Tensor, known: Known, inputs: tuple[int, ...]) -> None:
         """Describes a tensor again, and its base if that has a new history."""
+        self.describe.catch_up()
         counter = tensor._counter
         if counter.serial and counter.value != known.told.version and op != "as_strided":
             self._emit(ev.Bumped(counter.serial, counter.value, known.id))
@@ -120,6 +127,8 @@ class BuiltinRecorder:
     def writing(self, tensor: Tensor, inputs: Sequence[object] = ()) -> None:
         with self._lock:
             journal = self._journal
+            if self.describe.postponed:
+                self.describe.catch_up()
             if journal.ids.of(tensor).told is None:
                 self._step()
                 self.describe.known(tensor)
@@ -133,10 +142,12 @@ class BuiltinRecorder:
                     self.describe.remember_operand(operand)
             self._writes[id(tensor)] = storage, tensor._counter.value, written
 
-    def wrote(self, op: str, inputs: Sequence[object], tensor: Tensor) -> None:
+    def wrote(
+        self, op: str, inputs: Sequence[object], tensor: Tensor, node: OpNode | None = None
+    ) -> None:
         with self._lock:
             journal, storage, counter = self._journal, tensor._storage, tensor._counter
-            input_ids = self._inputs(op, inputs, self._step(skip=3))
+            input_ids = self._inputs(op, inputs, self._step())
             known = self.describe.known(tensor)
             before, version, written = self._writes.pop(id(tensor), (storage.serial, -1, None))
             geometry, told = tensor._geometry(), known.told
@@ -175,6 +186,7 @@ class BuiltinRecorder:
     def shared(self, op: str, tensor: Tensor) -> None:
         with self._lock:
             self._inputs(op, (tensor,), self._step())
+            self.describe.catch_up()
             known, storage = self.describe.known(tensor), tensor._storage
             self.describe.number(storage)
             if not known.told.numpy:
@@ -233,13 +245,16 @@ class BuiltinRecorder:
             described.append(ev.Gradient(grad.shape, DTYPE_NAMES[grad.dtype], values))
         return tuple(described)
 
+    def _ids(self, nodes: Sequence[Node]) -> tuple[int, ...]:
+        return tuple([self._journal.ids.of(node).id for node in nodes])
+
     def node_started(self, node: Node, grads: Sequence[Any], ready: Sequence[Node]) -> None:
         with self._lock:
             journal, of = self._journal, self._journal.ids.of
             backward = self._backwards[modes.local.state][-1]
             backward.open_step()
             running = backward.running = of(node).id
-            queue = tuple([of(each).id for each in ready]) if ready else ()
+            queue = self._ids(ready) if ready else ()
             self._emit(ev.NodeStarted(running, self._gradients(grads), queue))
             if journal.saves.touched or journal.saves.exposed:
                 for slot in journal.saves.by_node.get(running, ()):
@@ -251,6 +266,7 @@ class BuiltinRecorder:
         if not (saves.touched or saves.exposed or saved.counter.value != saved.version):
             return
         with self._lock:
+            self.describe.catch_up()
             under_way = self._backwards.get(modes.local.state)
             own = saves.by_node.get(under_way[-1].running, ()) if under_way else ()
             for slot in chain(own, saves.touched.values()):
@@ -264,8 +280,17 @@ class BuiltinRecorder:
         with self._lock:
             node_id = self._journal.ids.of(node).id
             self._emit(ev.NodeFinished(node_id, self._gradients(grads), released))
-            if released and node_id in self._journal.saves.by_node:
+            if released:
+                self.describe.postponed.pop(node_id, None)
                 self._journal.saves.release(node_id, dead=False)
+
+    def node_ran(
+        self, node: Node, grad: Any, results: Sequence[Any], ready: Sequence[Node], released: bool
+    ) -> None:
+        self.node_started(node, (grad,), ready)
+        for saved in node.saved_variables().values():
+            self.unpacking(saved)
+        self.node_finished(node, results, released)
 
     def backward_ended(self, failed: bool) -> None:
         with self._lock:

@@ -23,11 +23,14 @@ from vizgrad.core.storage import Storage
 from vizgrad.core.tensor import Tensor
 from vizgrad.core.version import DISABLED
 from vizgrad.core.views import CopySlices
+from vizgrad.layout import contiguous_strides
 from vizgrad.ops import dtypes
 from vizgrad.trace import events as ev
+from vizgrad.trace.events import NodeMade, Saved, TensorSeen
 from vizgrad.trace.values import MAX_ELEMENTS
 
 DTYPE_NAMES = {each.numpy: each.numpy.name for each in dtypes.ALL}  # NumPy's `.name` is slow
+_MAX_POSTPONED = 10_000
 _RESTRICTIONS = {"default": "", "inference_mode": "inference", "custom_function": "function"}
 
 
@@ -67,8 +70,10 @@ class Describer:
         self._journal = journal
         self._emit = journal.emit
         self._of = journal.ids.of
+        self.take = journal.snapshot if journal.snapshots is None else journal.snapshots.take
         self._numpy_memory: WeakValueDictionary[object, Storage] = WeakValueDictionary()
         self.unsaved: list[tuple[int, dict[str, SavedVariable]]] = []  # still to be told, by node
+        self.postponed: dict[int, tuple[Known, list[Saved]]] = {}  # told, but not yet watched
         self.operands: dict[int, Fingerprint] = {}
 
     def remember_operand(self, tensor: Tensor) -> None:
@@ -87,44 +92,41 @@ class Describer:
 
     def tensor(self, tensor: Tensor, known: Known, op: str, inputs: tuple[int, ...]) -> None:
         """Sends the description and any new nodes. Their saves follow, with `saves`."""
-        storage, counter, view, array = (
-            tensor._storage,
-            tensor._counter,
-            tensor._view,
-            tensor._array,
-        )
+        storage, counter, view = tensor._storage, tensor._counter, tensor._view
         base = 0 if view is None else self.known(view.base).id
         node = 0 if tensor._grad_fn is None else self.node(tensor._grad_fn)
-        first = known.told is None
-        if not storage.serial:
+        if storage.numpy_shared:
             self.number(storage)
+        elif not storage.serial:
+            storage.serial = next_serial()
         if not counter.serial and counter.value != DISABLED:
             counter.serial = next_serial()
-        shape, strides, offset = tensor._geometry()
-        known.told = ev.TensorSeen(
+        array, block, on_cpu = tensor._array, storage.block, storage.device is CPU
+        shape, first = array.shape, known.told is None
+        known.told = told = TensorSeen(
             known.id,
             op,
             inputs,
             storage.serial,
-            storage.block.nbytes // array.itemsize,
+            array.size if block is array else block.nbytes // array.itemsize,
             DTYPE_NAMES[array.dtype],
             shape,
-            strides,
-            offset,
+            tensor._strides or contiguous_strides(shape),
+            tensor._offset,
             counter.serial,
             counter.value if counter.serial else 0,
             tensor._requires_grad,
             node,
             tensor._output_nr,
             base,
-            0 if base else self.snapshot(storage),
+            0 if base else self.take(block) if on_cpu else self.snapshot(storage),
             0 if view is None else view.attr_version,
             "" if view is None else _RESTRICTIONS.get(view.creation, view.creation),
-            "cpu" if storage.device is CPU else str(storage.device),
+            "cpu" if on_cpu else str(storage.device),
             tensor._retains_grad,
             storage.numpy_shared,
         )
-        self._emit(known.told)
+        self._emit(told)
         if first and known.name:
             self._emit(ev.Named(known.id, known.name))
         if first and tensor._grad is not None:
@@ -139,11 +141,8 @@ class Describer:
         storage.serial = storage.serial or twin.serial or next_serial()
 
     def snapshot(self, storage: Storage) -> int:
-        snapshots = self._journal.snapshots
-        if snapshots is None:
-            return 0
         if storage.device is CPU:
-            return snapshots.take(storage.block)
+            return self.take(storage.block)
         return self.snapshot_of(storage.block, storage.device)
 
     def snapshot_of(self, array: Any, where: device) -> int:
@@ -164,7 +163,7 @@ class Describer:
                     stack.pop()
         return known.id
 
-    def _try_node(self, node: Node, known: Known) -> list[tuple[Node, Known]]:
+    def _try_node(self, node: Node, known: Known) -> tuple[tuple[Node, Known], ...]:
         """Describes a node, or else returns the next nodes that must be described before it."""
         edges, waiting = [], []
         for target, input_nr in node.next_edges:
@@ -176,18 +175,18 @@ class Describer:
                 if following.told is None:
                     waiting.append((target, following))
         if waiting:
-            return waiting
-        kind = type(node)
-        if isinstance(node, AccumulateGrad):
-            event = ev.NodeMade(known.id, "AccumulateGrad", (), self.known(node.variable).id)
+            return tuple(waiting)
+        kind, inner = type(node), ""
+        if type(node) is AccumulateGrad:
+            known.told = NodeMade(known.id, "AccumulateGrad", (), self.known(node.variable).id)
         else:
-            inner = node.inner.name() if isinstance(node, CopySlices) and node.inner else ""
-            event = ev.NodeMade(known.id, kind.__name__, tuple(edges), 0, inner)
+            if type(node) is CopySlices and node.inner:
+                inner = node.inner.name()
+            known.told = NodeMade(known.id, kind.__name__, tuple(edges), 0, inner)
             if saves := node.saved_variables():
                 self.unsaved.append((known.id, saves))
-        known.told = event
-        self._emit(event)
-        return waiting
+        self._emit(known.told)
+        return ()
 
     def saves(self, outputs: Sequence[Tensor]) -> None:
         nodes, self.unsaved = self.unsaved, []
@@ -198,10 +197,34 @@ class Describer:
                     source = _same_window(tensor, outputs) if saved.is_output else tensor
                     self.watch(node_id, name, tensor, source, saved)
 
+    def postpone(self, node: Known, saves: list[Saved]) -> None:
+        self.postponed[node.id] = node, saves
+        if len(self.postponed) > _MAX_POSTPONED:  # most belong to nodes that have died
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Call it before anything that could spoil a save."""
+        nodes, self.postponed = self.postponed, {}
+        for known, infos in nodes.values():
+            node: Node | None = known()
+            saves = {} if node is None else node.saved_variables()
+            for info in infos:
+                if (saved := saves.get(info.name)) is not None and saved.tensor is not None:
+                    self._follow(info, saved.tensor, saved)
+
+    def _follow(self, info: Saved, tensor: Tensor, saved: SavedVariable | None) -> TensorSlot:
+        slot = TensorSlot(info, saved is None or saved.is_read)
+        slot.tensor, slot.gpu_values, slot.unseen = ref(tensor), self._journal.gpu_values, False
+        slot.saved = None if saved is None else ref(saved)
+        self._journal.saves.follow(slot)
+        return slot
+
     def watch(
         self, node: int, name: str, tensor: Tensor, source: Tensor, saved: SavedVariable | None
     ) -> None:
         journal = self._journal
+        if self.postponed:
+            self.catch_up()
         storage, counter, array = tensor._storage, tensor._counter, tensor._array
         known = journal.ids.find(source)
         source_id = 0 if known is None or known.told is None else known.id
@@ -211,7 +234,7 @@ class Describer:
             counter.serial = next_serial()
         shape, strides, offset = tensor._geometry()
         checked = saved is not None and saved._packing is None
-        info = ev.Saved(
+        info = Saved(
             next_serial(),
             node,
             name,
@@ -229,10 +252,8 @@ class Describer:
             "cpu" if storage.device is CPU else str(storage.device),
             0 if source_id else self.snapshot(storage),
         )
-        slot = TensorSlot(info, saved is None or saved.is_read)
-        slot.tensor, slot.gpu_values, slot.unseen = ref(tensor), journal.gpu_values, False
-        slot.saved = None if saved is None else ref(saved)
-        journal.saves.add(slot)
+        self._emit(info)
+        slot = self._follow(info, tensor, saved)
         if storage.numpy_shared:
             journal.numpy_writes.watch_slot(slot)
         if checked and counter.value != info.version:

@@ -20,20 +20,20 @@ class Known(ref[Any]):
 
 class Identities:
     def __init__(self) -> None:
-        self._by_address: dict[int, Known] = {}
+        self.by_address: dict[int, Known] = {}
         # A callback can fire anywhere, even inside the recorder, so it only enqueues.
         self.dead: deque[Known] = deque()
         self._enqueue = self.dead.append
 
     def find(self, thing: object) -> Known | None:
-        known = self._by_address.get(id(thing))
+        known = self.by_address.get(id(thing))
         return known if known is not None and known() is thing else None
 
     def of(self, thing: object) -> Known:
         address = id(thing)
-        known = self._by_address.get(address)
+        known = self.by_address.get(address)
         if known is None or known() is not thing:
-            known = self._by_address[address] = Known(thing, self._enqueue)
+            known = self.by_address[address] = Known(thing, self._enqueue)
             known.address = address
             known.id = next_serial()
             known.name = ""
@@ -43,15 +43,15 @@ class Identities:
     def bury(self) -> list[int]:
         """The ids of all that appeared in the trace and have died since the last call."""
         ids = []
-        dead, by_address = self.dead, self._by_address
+        dead, by_address = self.dead, self.by_address
         while dead:
             known = dead.popleft()
-            if by_address.get(known.address) is known:
-                del by_address[known.address]
+            if (successor := by_address.pop(known.address, known)) is not known:
+                by_address[known.address] = successor
             if known.told is not None:
                 ids.append(known.id)
         return ids
 
     def clear(self) -> None:
-        self._by_address.clear()
+        self.by_address.clear()
         self.dead.clear()

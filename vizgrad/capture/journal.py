@@ -18,9 +18,11 @@ from vizgrad.capture.errors import describe_error
 from vizgrad.capture.identity import Identities
 from vizgrad.capture.names import Names
 from vizgrad.capture.numpy_writes import BUDGET, NumPyWrites
+from vizgrad.capture.paths import Path, Tags
 from vizgrad.capture.places import Atlas, Key, Location, Places
 from vizgrad.capture.saves import SavedWatch
 from vizgrad.trace import events as ev
+from vizgrad.trace.events import Freed, Step
 from vizgrad.trace.values import Snapshots
 
 Sink = Callable[[list[ev.Event], dict[int, bytes]], None]
@@ -33,8 +35,8 @@ _BATCH = 2000  # events
 class Journal:
     def __init__(self, sink: Sink, *, values: bool = True, gpu_values: bool = False) -> None:
         self._sink = sink
-        self._events: list[ev.Event] = []
-        self.emit = self._events.append
+        self.events: list[ev.Event] = []
+        self.emit = self.events.append
         self.lock = threading.RLock()
         self.snapshots = Snapshots() if values else None
         self.gpu_values = gpu_values  # reading them makes the host wait for the device
@@ -45,6 +47,7 @@ class Journal:
         self.numpy_writes = NumPyWrites(self)
         self.checkpoints = Checkpoints(self)
         self._places = Places(self.atlas)
+        self._tags = Tags()
         self.location: Location = self._places.position[0]
         self._step = ev.Step("op", -1)
         self.step_count = 0
@@ -63,6 +66,48 @@ class Journal:
         """
         return self.open(kind, grad, call, self.locate(sys._getframe(1)))
 
+    def op_step(self, callee: FrameType, grad: ev.GradMode) -> bool:
+        """The same as `step("op", grad)`, but quicker for a call that has been met before.
+
+        `callee` is any running frame of the library, the further out the better.
+        """
+        places, frame = self._places, callee.f_back
+        if frame and frame.f_trace is None:
+            callee, frame = self.atlas.entrance(callee)
+        before, iterations = places.position
+        path = frame and before.paths.get(frame.f_lasti)
+        if not (
+            frame
+            and path
+            and path.callers is frame.f_trace
+            and path.entry is callee.f_code
+            and callee.f_trace_lines  # or else this call is not new: see `Atlas.walk`
+        ):
+            return self._explore(callee, grad)
+        callee.f_trace_lines = False
+        location = path.location
+        if path.move is not None:
+            iterations = location.counted_on(iterations, path.move)
+        places.position = location, iterations
+        module, module_type = self.names.running.modules[-1]
+        step = Step("op", location.id, path.call, iterations, module, module_type, grad)
+        self._open(step, location, path.ongoing)
+        return True
+
+    def _explore(self, callee: FrameType, grad: ev.GradMode) -> bool:
+        before, frame = self._places.position[0], callee.f_back
+        location, _, ongoing, entry, _ = located = self.locate(callee)
+        is_first = self.open("op", grad, "", located)
+        if is_first and frame and location.key and entry is callee.f_code:
+            callers = self._tags.tag(frame, location.key)
+            if callers is not None:
+                move = location.move_from(before, ongoing)
+                stays = move == (location.loop_count, False) and move[0] == before.loop_count
+                before.paths[frame.f_lasti] = Path(
+                    callers, entry, location, self._step.call, ongoing, None if stays else move
+                )
+        return is_first
+
     def locate(self, frame: FrameType) -> Located:
         """The first half of `step`, for a recorder that tells of a call only later, or never."""
         key, ongoing, entry = self.atlas.walk(frame)
@@ -74,12 +119,13 @@ class Journal:
         same_call = ongoing > 0 and ongoing == location.depth
         if same_call and kind == "op" and location is self.location and module == self._step.module:
             if self.ids.dead:
-                self.bury()
+                self.freed(self.ids.bury())
             return False
         if not call:
             call = location.calls.get(id(entry)) or location.calls.setdefault(
                 id(entry), _called(entry) or location.method
             )
+        self.names.note_nesting(self.location, location)
         step = ev.Step(kind, location.id, call, iterations, module, module_type, grad)
         self._open(step, location, ongoing)
         return not same_call
@@ -89,14 +135,23 @@ class Journal:
         location, iterations = self._places.move(key, ongoing)
         self._open(ev.Step(kind, location.id, call, iterations, grad=self._step.grad), location, 0)
 
+    def bury(self) -> None:
+        self.freed(self.ids.bury())
+
     def node_steps(self, grad: ev.GradMode) -> Callable[[], None]:
         """A quick way to open a step for each node of the backward that this step began."""
         location, iterations = position = self._places.position
         step = ev.Step("node", location.id, self._step.call, iterations, grad=grad)
 
         def open_step() -> None:
-            self._places.position = position
-            self._open(step, location, location.depth)
+            if self._step is step and len(self.events) < _BATCH:  # nothing has come between
+                self.step_count += 1
+                self.events.append(step)
+                if self.ids.dead:
+                    self.freed(self.ids.bury())
+            else:
+                self._places.position = position
+                self._open(step, location, location.depth)
 
         return open_step
 
@@ -107,24 +162,21 @@ class Journal:
         ):
             names.leave(before, self._step.call, location)
         names.results = ()
-        if len(self._events) >= _BATCH:
+        if len(self.events) >= _BATCH:
             self.flush()
         self.location, self._step = location, step
         self.step_count += 1
-        self.emit(step)
+        self.events.append(step)
         if self.ids.dead:
-            self.bury()
-
-    def bury(self) -> None:
-        self.freed(self.ids.bury())
+            self.freed(self.ids.bury())
 
     def freed(self, ids: Sequence[int]) -> None:
         if ids:
-            self.emit(ev.Freed(tuple(ids)))
-            holders = self.saves.by_node
-            for key in ids:
-                if key in holders:
-                    self.saves.release(key, dead=True)
+            self.events.append(Freed(tuple(ids)))
+            if holders := self.saves.by_node:
+                for key in ids:
+                    if key in holders:
+                        self.saves.release(key, dead=True)
 
     def snapshot(self, values: NDArray[Any] | None) -> int:
         return 0 if self.snapshots is None or values is None else self.snapshots.take(values)
@@ -137,8 +189,8 @@ class Journal:
 
     def flush(self) -> None:
         with self.lock:
-            events, values = self._events.copy(), {}
-            self._events.clear()
+            events, values = self.events.copy(), {}
+            self.events.clear()
             if self.snapshots is not None:
                 values, self.snapshots.fresh = self.snapshots.fresh, {}
             if events:

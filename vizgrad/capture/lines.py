@@ -19,11 +19,7 @@ def listen(listener: Listener) -> None:
     if listener not in _listeners:
         _listeners.append(listener)
     if sys.gettrace() is None:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None:
-            if is_user_code(frame.f_code):
-                frame.f_trace = _on_line
-            frame = frame.f_back
+        _trace_running_frames(_on_line)
         sys.settrace(_on_call)
 
 
@@ -32,6 +28,15 @@ def stop_listening(listener: Listener) -> None:
         _listeners.remove(listener)
     if not _listeners and sys.gettrace() is _on_call:
         sys.settrace(None)
+        _trace_running_frames(None)
+
+
+def _trace_running_frames(function: Any) -> None:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if is_user_code(frame.f_code):
+            frame.f_trace = function
+        frame = frame.f_back
 
 
 def _on_call(frame: FrameType, event: str, argument: object) -> Any:
@@ -45,4 +50,4 @@ def _on_line(frame: FrameType, event: str, argument: object) -> Any:
     while listener := next((each for each in _listeners if each not in heard), None):
         heard.append(listener)
         listener(frame, event)
-    return _on_line
+    return _on_line if _listeners else None

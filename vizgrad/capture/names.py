@@ -26,6 +26,7 @@ class Names:
         self.running = _Running()
         # The latest tensors of the call under way. Only its last are its result.
         self.results: Sequence[Known] = ()
+        self._nested: Sequence[Known] = ()
         self._statement_began = 0
 
     def give(self, known: Known, name: str) -> None:
@@ -35,6 +36,13 @@ class Names:
             if known.told is not None:
                 self._emit(ev.Named(known.id, name))
 
+    def note_nesting(self, before: Location, location: Location) -> None:
+        """Remembers the last call's results, if they are unnamed arguments of this call."""
+        self._nested = ()
+        if location.names_operands and before.is_part_of(location):
+            is_first_operand = before.stack[-1].site.text == location.stack[-1].operands[0]
+            self._nested = () if is_first_operand else self.results
+
     def name_operands(self, location: Location, op: str, inputs: Sequence[Known]) -> None:
         """Names tensors that no assignment has: loop variables, arguments, older tensors."""
         if not location.stack:
@@ -42,7 +50,9 @@ class Names:
         expression = location.stack[-1]
         if expression.callee and expression.method != op:
             return
-        if expression.site.subject or len(expression.operands) == len(inputs):
+        if expression.callee and any(each is inputs[0] for each in self._nested):
+            location.names_operands = False  # `lib` is no tensor in `lib.tanh(x * 2)`
+        elif expression.site.subject or len(expression.operands) == len(inputs):
             for known, name in zip(inputs, expression.operands, strict=False):
                 if not known.name:
                     self.give(known, name)
@@ -50,12 +60,17 @@ class Names:
     def leave(self, location: Location, call: str, following: Location | None) -> None:
         """The call at `location` has returned."""
         naming, results = location.naming, self.results
-        if results and naming and naming.targets and not call.endswith(_RETURNS_NO_TENSOR):
-            names = naming.targets
-            if not naming.unpacked and len(results) > 1:
-                names = tuple(f"{names[0]}[{index}]" for index in range(len(results)))
-            if len(names) == len(results):
-                for known, name in zip(results, names, strict=False):
+        names = location.targets
+        if following is not None and following.targets == names and location.is_part_of(following):
+            pass  # in `c = y.t().contiguous()`, the last call that does anything makes c
+        elif results and naming and names and not call.endswith(_RETURNS_NO_TENSOR):
+            if len(results) == len(names) == 1:
+                self.give(results[0], names[0])
+            elif not naming.unpacked:
+                for index, known in enumerate(results):
+                    self.give(known, f"{names[0]}[{index}]")
+            elif len(names) == len(results):
+                for known, name in zip(results, names, strict=True):
                     self.give(known, name)
         if following is None or following.statement != location.statement:
             if location.statement:

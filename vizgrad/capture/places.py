@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from vizgrad.capture.identity import next_serial
+from vizgrad.capture.paths import Path
 from vizgrad.capture.syntax import Expression, SourceFile, source_file
 from vizgrad.capture.usercode import is_user_code, user_entries
 from vizgrad.trace import events as ev
@@ -26,6 +27,8 @@ class Location:
 
     def __init__(self, key: Key, stack: list[Expression]) -> None:
         self.id = next_serial() if stack else 0
+        self.key = key
+        self.is_statement = bool(key) and key[1] < 0
         self.stack = stack
         self.codes = key[-2::-2]
         self.instructions = [~n if n < 0 else n for n in key[::-2]]
@@ -34,14 +37,23 @@ class Location:
         self.calls: dict[int, str] = {}  # the names of the library functions that it has entered
         self.method = stack[-1].method if stack else ""
         self.moves: dict[tuple[int, int], tuple[int, bool]] = {}
+        self.paths: dict[int, Path] = {}  # by the instruction that they lead to
         # `return f(x)` hands its value to the caller's variable.
         self.naming_depth = len(stack)
         while self.naming_depth > 1 and stack[self.naming_depth - 1].returned:
             self.naming_depth -= 1
         self.naming = stack[self.naming_depth - 1] if stack else None
         self.names_operands = bool(stack) and any(stack[-1].operands)
+        self.span = stack[-1].site.span if stack else None
         self.targets = self.naming.targets if self.naming else ()
         self.depth = len(stack)
+
+    def is_part_of(self, other: Location) -> bool:
+        """Whether this expression lies within that one, as `x * 2` does in `f(x * 2)`."""
+        inner, outer = self.span, other.span
+        if not inner or not outer or outer[0] > inner[0] or inner == outer:
+            return False
+        return self.codes == other.codes and outer[:2] <= inner[:2] and inner[2:] <= outer[2:]
 
     def loops_above(self, depth: int) -> int:
         return sum(len(expression.site.loops) for expression in self.stack[:depth])
@@ -59,7 +71,19 @@ class Location:
             if before.instructions[depth] != self.instructions[depth]:
                 went_back = self.instructions[depth] < before.instructions[depth]
                 break
+        # A whole statement is noticed when it is over, after the operations inside it.
+        if self.is_statement and before.is_part_of(self):
+            went_back = False
+        elif before.is_statement and self.is_part_of(before):
+            went_back = True
         return kept, went_back and kept > self.loops_above(ongoing)
+
+    def counted_on(self, iterations: tuple[int, ...], move: tuple[int, bool]) -> tuple[int, ...]:
+        kept, advances = move
+        counts = (
+            (*iterations[: kept - 1], iterations[kept - 1] + 1) if advances else iterations[:kept]
+        )
+        return counts + (1,) * (self.loop_count - kept)
 
 
 class Places(threading.local):
@@ -77,11 +101,7 @@ class Places(threading.local):
             move = location.moves.get((before.id, ongoing))
             if move is None:
                 move = location.moves[before.id, ongoing] = location.move_from(before, ongoing)
-            kept, advances = move
-            iterations = iterations[:kept]
-            if advances:
-                iterations = (*iterations[:-1], iterations[-1] + 1)
-            iterations += (1,) * (location.loop_count - kept)
+            iterations = location.counted_on(iterations, move)
         else:
             iterations = ()
         position = self.position = (location, iterations)
@@ -96,7 +116,7 @@ class Atlas:
         self.locations: dict[Key, Location] = {}
         self.globals: dict[str, Any] = {}  # of the top-level code that ran last
         self.outermost: CodeType | None = None  # whoever called this is not part of the program
-        self._is_user: dict[int, bool] = {}
+        self._is_user: dict[int, bool] = {}  # by the id of a code object
         self._codes: dict[int, CodeType] = {}  # kept alive, so that their ids stay theirs
         self._files: dict[str, SourceFile] = {}
 
@@ -129,6 +149,16 @@ class Atlas:
             key += (address, frame.f_lasti)
             frame = frame.f_back if len(key) < _MAX_KEY else None
         return key, 0 if inside_ongoing < 0 else (len(key) - inside_ongoing) // 2, entry
+
+    def entrance(self, frame: FrameType) -> tuple[FrameType, FrameType | None]:
+        """The last in a run of frames that are known to be the library's, and its caller."""
+        is_user, caller = self._is_user, frame.f_back
+        if is_user.get(id(frame.f_code)) is False:
+            while caller and is_user.get(id(caller.f_code)) is False:
+                if frame.f_code is self.outermost:
+                    break
+                frame, caller = caller, caller.f_back
+        return frame, caller
 
     def statement_key(self, frame: FrameType | None) -> Key:
         """The key of the statement that a frame is in. It leaves no flags behind."""

@@ -104,8 +104,11 @@ class SavedWatch:
         self._reported: set[int] = set()
 
     def add(self, slot: Slot) -> None:
+        self._emit(slot.info)
+        self.follow(slot)
+
+    def follow(self, slot: Slot) -> None:
         info = slot.info
-        self._emit(info)
         slot.homes = (info.storage,)
         self.by_node.setdefault(info.node, []).append(slot)
         self.by_storage.setdefault(info.storage, {})[info.id] = slot

@@ -13,7 +13,7 @@ import numpy as np
 from numpy import ndarray
 
 from vizgrad import layout
-from vizgrad.core import errors, hooks, modes, probe
+from vizgrad.core import errors, hooks, modes, probe, shortcuts
 from vizgrad.core.accumulate import AccumulateGrad
 from vizgrad.core.graph import FIRST_IN_LINE, Gradient, Link, Meta, Node, as_array, as_tensor
 from vizgrad.core.impl import TensorImpl
@@ -45,6 +45,7 @@ class GraphTask:
         self.create_graph = create_graph
         self.targets = targets
         self.capture = capture
+        self.listener = probe.current  # One that comes later would hear only half the story.
         self.captured: list[Tensor | None] = [None] * len(targets)
         self.waiting_for: dict[Node, int] = {}
         self.buffers: dict[Node, list[Gradient]] = {}
@@ -58,7 +59,7 @@ class GraphTask:
         self._count_consumers(start)
         if self.targets:
             self._prune()
-        state, listener = modes.local.state, probe.current
+        state, listener = modes.local.state, self.listener
         if listener is not None:
             listener.backward_began(
                 [node for node, _ in roots if node is not None],
@@ -71,11 +72,12 @@ class GraphTask:
         state.internal = False
         state.tasks.append(self)
         try:
-            self._deliver(start, list(grads))
-            leaves, ready, step = self.ready_leaves, self.ready, self._step
+            self.deliver(start, list(grads))
+            leaves, ready = self.ready_leaves, self.ready
             while leaves or ready:
-                _, node, gradients = leaves.popleft() if leaves else heappop(ready)
-                step(node, gradients)
+                self._step(*(leaves.popleft() if leaves else heappop(ready))[1:])
+                if ready and not (self.create_graph or self.targets or modes.detect_anomaly):
+                    array_context().run(shortcuts.run_ready_nodes, self)
             failed = False
         finally:
             state.tasks.pop()
@@ -124,9 +126,9 @@ class GraphTask:
             if node not in self.to_run:
                 return
             wanted = [each in self.to_reach for each, _ in node.next_edges]
-        listener = probe.current
+        listener = self.listener
         if listener is not None:
-            queued = self._queued() if self.ready or self.ready_leaves else ()
+            queued = self.queued() if self.ready or self.ready_leaves else ()
             listener.node_started(node, grads, queued)
         try:
             if node_hooks is not None and (node_hooks.before or node_hooks.after):
@@ -138,7 +140,7 @@ class GraphTask:
                 results = node.apply(grads, wanted)
             if modes.detect_anomaly and modes.check_nan:
                 _refuse_nan(node, results)
-            self._deliver(node, results)
+            self.deliver(node, results)
         except Exception:
             if modes.detect_anomaly:
                 _warn_of_origin(node)
@@ -148,7 +150,7 @@ class GraphTask:
         if listener is not None:
             listener.node_finished(node, results, not self.retain_graph)
 
-    def _queued(self) -> Sequence[Node]:
+    def queued(self) -> Sequence[Node]:
         """The next few nodes to run. The first 15 items of a heap hold its least 4."""
         jobs = [*islice(self.ready_leaves, 4), *sorted(self.ready[:15])]
         return [node for _, node, _ in jobs[:4]]
@@ -164,7 +166,7 @@ class GraphTask:
                 results[index] = _conform(node, index, results[index], target.metas[input_nr])
         return hooks.call_post_hooks(node, results, grads)
 
-    def _deliver(self, node: Node, results: list[Gradient]) -> None:
+    def deliver(self, node: Node, results: list[Gradient]) -> None:
         """Add each result to what its edge leads to, and queue whatever that completes."""
         waiting_for, index = self.waiting_for, -1
         for target, input_nr in node.next_edges:

@@ -1,29 +1,34 @@
-"""Parts of `dispatch` again, written out for the commonest calls. They only save time.
+"""Parts of `dispatch` and `engine` again, written out for the commonest calls. They only save time.
 
 Those calls are on the CPU, on a contiguous tensor with a history, and with grad mode on. Whatever
-is unusual goes to `dispatch`, which is the one to read.
+is unusual goes to those two, which are the ones to read.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from vizgrad.core import dispatch, modes, probe
+from vizgrad.core.accumulate import AccumulateGrad
 from vizgrad.core.graph import NO_EDGE, Meta, next_sequence_nr
 from vizgrad.core.impl import TensorImpl, assemble
-from vizgrad.core.nodes import Plan, build_node
+from vizgrad.core.nodes import OpNode, Plan, build_node
 from vizgrad.core.options import CPU
 from vizgrad.core.saved import SavedVariable
 from vizgrad.core.storage import Storage
 from vizgrad.core.version import VariableVersion
-from vizgrad.core.views import ViewInfo, rebase_history
+from vizgrad.core.views import CopySlices, ViewInfo, rebase_history
 from vizgrad.ops import dtypes
 from vizgrad.ops.declaration import Op, Tensor, ViewOp, array_context
 from vizgrad.ops.pointwise.arithmetic import ADD, DIV, MUL, SUB
 from vizgrad.ops.views.single import SELECT, SLICE
+
+if TYPE_CHECKING:
+    from vizgrad.core.engine import GraphTask
 
 _FLOAT32, _FLOAT64 = dtypes.float32.numpy, dtypes.float64.numpy
 _ARITHMETIC = {ADD, SUB, MUL, DIV}
@@ -49,10 +54,11 @@ def apply_elementwise(op: Op, args: Sequence[Any]) -> Any:
     ):
         return dispatch.apply(op, args)
 
-    edges: Any = ((input._grad_fn, input._output_nr), NO_EDGE)
+    edge = input._grad_fn, input._output_nr
+    edges: Any = edge, NO_EDGE
     needs_grad = 1
     if len(args) == 1:
-        edges = edges[:1]
+        edges = (edge,)
         array = array_context().run(op.forward, np, array)
     else:
         other = args[1]
@@ -69,10 +75,13 @@ def apply_elementwise(op: Op, args: Sequence[Any]) -> Any:
             if other._requires_grad:
                 accumulator = other._accumulator and other._accumulator()
                 leaf = accumulator is not None and other._grad_fn is None
-                edges = edges[0], (accumulator, 0) if leaf else args[1]._edge()
+                edges = edge, (accumulator, 0) if leaf else args[1]._edge()
                 needs_grad = 3
             other = other._array
-        array = array_context().run(op.forward, np, array, other, *args[2:])
+        if len(args) == 2:
+            array = array_context().run(op.forward, np, array, other)
+        else:
+            array = array_context().run(op.forward, np, array, other, *args[2:])
     if type(array) is not _ndarray:
         array = np.asarray(array)
 
@@ -96,13 +105,18 @@ def apply_elementwise(op: Op, args: Sequence[Any]) -> Any:
     same = len(metas) == 1 and metas[0][1] is dtype and metas[0][0] == array.shape
     node.metas = metas if same else ((array.shape, dtype, CPU),)
 
-    result: Tensor = assemble(array, Storage(array, CPU), VariableVersion(0))
-    result._grad_fn = node
-    result._requires_grad = True
+    result: Tensor = _new(TensorImpl._public_type)  # `assemble`, with no calls
+    result._storage = storage = _new(Storage)
+    result._counter = counter = _new(VariableVersion)
+    result._array = storage.block = array
+    result._device = storage.device = CPU
+    result._offset = result._output_nr = storage.serial = counter.serial = counter.value = 0
+    result._strides = result._view = None
+    result._grad_fn, result._requires_grad, storage.numpy_shared = node, True, False
     if plan.outputs:
         node.save_outputs((result,))
     if probe.current is not None and not state.internal:
-        probe.current.computed(op.name, args, (result,))
+        probe.current.computed(op.name, args, (result,), node)
     return result
 
 
@@ -134,7 +148,7 @@ def apply_view(op: ViewOp, args: Sequence[Any]) -> Any:
     view._requires_grad = node.on_arrays = True
     node.metas = ((array.shape, array.dtype, CPU),)
     if probe.current is not None and not state.internal:
-        probe.current.computed(op.name, args, (view,))
+        probe.current.computed(op.name, args, (view,), node)
     return view
 
 
@@ -163,8 +177,75 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
     target._counter.bump()
     rebase_history(target, node, 0, False)
     if listener is not None:
-        listener.wrote(op.inplace_name, args, target)
+        listener.wrote(op.inplace_name, args, target, node)
     return target
+
+
+def run_ready_nodes(task: GraphTask) -> None:
+    """First-order backward, for as long as the next node has no hooks and its saves are intact.
+
+    Call it inside `array_context`. Along a chain it does without the queue.
+    """
+    ready, leaves, waiting_for = task.ready, task.ready_leaves, task.waiting_for
+    listener, release = task.listener, not task.retain_graph
+    while ready and not leaves:
+        node: Any = ready[0][1]
+        grad, is_queued = ready[0][2][0], True
+        while (results := _gradients(node, grad)) is not None:
+            if is_queued:
+                heappop(ready)
+            queued = task.queued() if ready and listener is not None else ()
+            edges, first = node.next_edges, results[0]
+            target = edges[0][0]
+            is_queued = not (
+                not ready
+                and type(first) is _ndarray
+                and (len(edges) == 1 or (len(edges) == 2 and edges[1] is NO_EDGE))
+                and waiting_for.get(target) == 1
+                and target not in task.buffers
+                and type(target) is not AccumulateGrad
+                and len(metas := target.metas) == 1
+                and metas[0][0] == first.shape
+                and metas[0][1] is first.dtype
+            )
+            if is_queued:
+                task.deliver(node, results)
+            if listener is not None:
+                listener.node_ran(node, grad, results, queued, release)
+            if release:
+                node.release_variables()
+            if is_queued:
+                break
+            node, grad = target, first
+        else:
+            if not is_queued:
+                heappush(ready, (-node.sequence_nr, node, [grad]))
+            return
+
+
+def _gradients(node: Any, grad: Any) -> list[Any] | None:
+    """`node.apply_to_arrays([grad])`, or None if that might do more than arithmetic."""
+    if not node.on_arrays or node.hooks is not None or type(grad) is not _ndarray:
+        return None
+    if type(node) is CopySlices:
+        is_plain = isinstance(node.inner, OpNode) and node.inner.saved_slots == ()
+        return node.apply_to_arrays([grad]) if is_plain else None
+    if node.saved_slots is None:
+        return None
+    values = node.values.copy()
+    for slot in node.saved_slots:
+        saved = values[slot]
+        tensor = saved.tensor if type(saved) is SavedVariable else None
+        if tensor is None or saved.counter.value != saved.version or tensor._view is not None:
+            return None
+        values[slot] = tensor._array
+    values[0], results = grad, []
+    try:
+        for step in node.plan.steps:
+            results.append(step and step[0](*step[1](values)))
+    except Exception:
+        return None  # The engine will meet it again, and report it.
+    return results
 
 
 def _is_plain(view: ViewInfo, tensor: Tensor) -> bool:

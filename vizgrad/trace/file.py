@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 import zlib
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -80,7 +81,9 @@ def _unpack(archive: zipfile.ZipFile, trace: Trace) -> None:
     values = msgspec.json.decode(archive.read("values.json"), type=dict[int, bytes])
     decoder = msgspec.json.Decoder(Event)
     with archive.open("events.jsonl") as lines:
-        trace.extend(map(decoder.decode, lines), values)
+        trace.extend((), values)
+        while not trace.truncated and (batch := list(islice(lines, 10_000))):
+            trace.extend(map(decoder.decode, batch))
     if trace.truncated:
         raise TraceError("has more events than the limit")
     trace.truncated = manifest.truncated

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MAX_EVENTS = 1_000_000
 _CHECKPOINT_GAP = 4000  # events, at least
-_INDEXED = frozenset({ev.Step, ev.Place, ev.Source, ev.Header})
+_INDEXED = frozenset({ev.Place, ev.Source, ev.Header})
 
 
 class Trace:
@@ -29,7 +29,8 @@ class Trace:
         self.sources: dict[str, str] = {}
         self.truncated = False  # the run went on past MAX_EVENTS
         self._places: dict[int, tuple[ev.Site, ...]] = {0: ()}
-        self._starts: list[int] = []  # where each step begins in `events`
+        self._found: list[int] = []
+        self._searched = 0
         self._checkpoints: list[tuple[int, State]] = [(0, State())]
         self._cursor: tuple[int, State] = (0, State())
 
@@ -48,22 +49,30 @@ class Trace:
         if self.truncated:
             return
         self.values.update(values or {})
-        kept = self.events
-        for event in events:
-            if type(event) not in _INDEXED:
-                pass
-            elif type(event) is ev.Step:
-                if len(kept) >= MAX_EVENTS:
-                    self.truncated = True
-                    return
-                self._starts.append(len(kept))
-            elif type(event) is ev.Place:
-                self._places[event.id] = event.stack
-            elif type(event) is ev.Source:
-                self.sources[event.file] = event.text
-            elif type(event) is ev.Header:
-                self.header = event
-            kept.append(event)
+        kept = len(self.events)
+        self.events += events
+        if not _INDEXED.isdisjoint(map(type, self.events[kept:])):
+            for event in self.events[kept:]:
+                if type(event) is ev.Place:
+                    self._places[event.id] = event.stack
+                elif type(event) is ev.Source:
+                    self.sources[event.file] = event.text
+                elif type(event) is ev.Header:
+                    self.header = event
+        if len(self.events) > MAX_EVENTS and (starts := self._starts) and starts[-1] >= MAX_EVENTS:
+            allowed = bisect_left(starts, MAX_EVENTS)
+            del self.events[starts[allowed] :], starts[allowed:]
+            self.truncated, self._searched = True, len(self.events)
+
+    @property
+    def _starts(self) -> list[int]:
+        """Where each step begins in `events`. It catches up on demand."""
+        if self._searched < len(self.events):
+            for position in range(self._searched, len(self.events)):
+                if type(self.events[position]) is ev.Step:
+                    self._found.append(position)
+            self._searched = len(self.events)
+        return self._found
 
     def moment(self, step: int) -> Moment:
         event = self.events[self._starts[step]]
