@@ -20,7 +20,7 @@ import gc
 import importlib.util
 import time
 import tracemalloc
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch as pytorch
@@ -39,7 +39,7 @@ WEIGHTS = [
     for shape in [(256, 784), (256,), (10, 256), (10,)]
 ]
 MLP_STEPS = 5
-# The workloads use the engine's shortest paths. These show what the others cost.
+# The workloads use the engine's shortest paths. These, run 300 times, show what others cost.
 STATEMENTS = [
     "y = y + c",
     "y = y.relu()",
@@ -80,10 +80,16 @@ def torch_views(torch, operations=OPERATIONS):
     return x.grad
 
 
-def torch_mlp(torch, steps=MLP_STEPS):
+@cache
+def mlp_tensors(torch, shared):
+    make = torch.from_numpy if shared else torch.tensor
+    return make(IMAGES), make(LABELS), [torch.tensor(w, requires_grad=True) for w in WEIGHTS]
+
+
+def torch_mlp(torch, steps=MLP_STEPS, shared=False):
     functional = torch.nn.functional
-    images, labels = torch.from_numpy(IMAGES), torch.from_numpy(LABELS)
-    w1, b1, w2, b2 = weights = [torch.from_numpy(each).requires_grad_() for each in WEIGHTS]
+    images, labels, weights = mlp_tensors(torch, shared)
+    w1, b1, w2, b2 = weights
     for _ in range(steps):
         for weight in weights:
             weight.grad = None
@@ -218,6 +224,7 @@ def ratio(times, name, baseline):
 
 
 def peak_memory(run):
+    gc.collect()  # This empties the free lists, whose objects would go uncounted.
     tracemalloc.start()
     try:
         run()
@@ -253,11 +260,17 @@ def one_statement(torch, code):
 
 def statements(repeats):
     print()
-    row("300 times, then backward", ["vizgrad"])
+    row("Off the shortest paths", ["vizgrad", "recording"])
     for statement in STATEMENTS:
         code = compile(f"for _ in range(300): {statement}", "<statement>", "exec")
-        runs = {torch: partial(one_statement, torch, code) for torch in (pytorch, builtin)}
-        row(statement, [ratio(timings(runs, repeats), builtin, pytorch)])
+        beside_eager(statement, partial(one_statement, code=code), repeats)
+    beside_eager("MLP, with NumPy sharing its batch", partial(torch_mlp, shared=True), repeats)
+
+
+def beside_eager(label, workload, repeats):
+    runs = {torch: partial(workload, torch) for torch in (pytorch, builtin)}
+    times = timings(runs | {RECORD: partial(inside, RECORD, workload, builtin)}, repeats)
+    row(label, [ratio(times, name, pytorch) for name in (builtin, RECORD)])
 
 
 def scale_up(repeats):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from vizgrad.capture.usercode import is_user_code
+from vizgrad.capture.usercode import is_user_code, is_user_file
 
 Listener = Callable[[FrameType, str], None]
 
@@ -42,7 +42,8 @@ def _trace_running_frames(function: Any) -> None:
 def _on_call(frame: FrameType, event: str, argument: object) -> Any:
     if not _listeners:
         sys.settrace(None)
-    return _on_line if is_user_code(frame.f_code) else None
+    code = frame.f_code  # every call comes here, so ask the quicker question first
+    return _on_line if is_user_file(code.co_filename) and is_user_code(code) else None
 
 
 def _on_line(frame: FrameType, event: str, argument: object) -> Any:

@@ -7,6 +7,7 @@ is unusual goes to those two, which are the ones to read.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from vizgrad.core.saved import SavedVariable
 from vizgrad.core.storage import Storage
 from vizgrad.core.version import VariableVersion
 from vizgrad.core.views import CopySlices, ViewInfo, rebase_history
+from vizgrad.layout import Geometry, Shape
 from vizgrad.ops import dtypes
 from vizgrad.ops.declaration import Op, Tensor, ViewOp, array_context
 from vizgrad.ops.pointwise.arithmetic import ADD, DIV, MUL, SUB
@@ -33,6 +35,17 @@ if TYPE_CHECKING:
 _FLOAT32, _FLOAT64 = dtypes.float32.numpy, dtypes.float64.numpy
 _ARITHMETIC = {ADD, SUB, MUL, DIV}
 _new, _ndarray = object.__new__, np.ndarray
+
+
+# Nodes share their descriptions, which spares the garbage collector most of its work.
+@lru_cache(maxsize=1024)
+def _metas(shape: Shape, dtype: Any) -> Sequence[Meta]:
+    return ((shape, dtype, CPU),)
+
+
+@lru_cache(maxsize=1024)
+def _shared(geometry: Geometry) -> Geometry:
+    return geometry
 
 
 def apply_elementwise(op: Op, args: Sequence[Any]) -> Any:
@@ -100,10 +113,7 @@ def apply_elementwise(op: Op, args: Sequence[Any]) -> Any:
             values[slot] = SavedVariable(values[slot], False, is_read)
             saved_slots += (slot,)
     node.saved_slots = saved_slots
-    metas: Sequence[Meta] = input._grad_fn.metas
-    # Sharing the producer's description spares the garbage collector three objects.
-    same = len(metas) == 1 and metas[0][1] is dtype and metas[0][0] == array.shape
-    node.metas = metas if same else ((array.shape, dtype, CPU),)
+    node.metas = _metas(array.shape, dtype)
 
     result: Tensor = _new(TensorImpl._public_type)  # `assemble`, with no calls
     result._storage = storage = _new(Storage)
@@ -146,7 +156,7 @@ def apply_view(op: ViewOp, args: Sequence[Any]) -> Any:
     view._view = ViewInfo(base, "default")
     view._grad_fn = node = build_node(op, args, ((base._grad_fn, base._output_nr),), 1)
     view._requires_grad = node.on_arrays = True
-    node.metas = ((array.shape, array.dtype, CPU),)
+    node.metas = _metas(array.shape, array.dtype)
     if probe.current is not None and not state.internal:
         probe.current.computed(op.name, args, (view,), node)
     return view
@@ -168,7 +178,7 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
     ):
         return dispatch.apply_inplace(op, args)
     node = build_node(op, args, ((target._grad_fn, target._output_nr), NO_EDGE), 1)
-    node.metas = ((array.shape, array.dtype, CPU),)
+    node.metas = _metas(array.shape, array.dtype)
     node.on_arrays = True
     listener = probe.current
     if listener is not None:
@@ -176,6 +186,10 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
     array[...] = array_context().run(op.forward, np, array, *args[1:])
     target._counter.bump()
     rebase_history(target, node, 0, False)
+    if view is not None:
+        copy_slices: Any = view.base._grad_fn
+        copy_slices.metas = _metas(*copy_slices.metas[0][:2])
+        copy_slices.view_geometry = _shared(copy_slices.view_geometry)
     if listener is not None:
         listener.wrote(op.inplace_name, args, target, node)
     return target
