@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 from statistics import median
 
 TURNS = 9
@@ -27,22 +28,26 @@ def tiny_operations(torch):
     return step
 
 
-def training(torch, model, batch, optimizer=None):
+def training(torch, model, batch, optimizer=None, forward=None):
+    forward = forward or model
     optimizer = (optimizer or torch.optim.SGD)(model.parameters(), lr=1e-3)
 
     def step():
         optimizer.zero_grad()
-        loss = model(batch).pow(2).mean()
+        loss = forward(batch).pow(2).mean()
         loss.backward()
         optimizer.step()
 
     return step
 
 
-def mlp(torch, width):
+def mlp(torch, width, from_numpy=False):
     nn = torch.nn
     layers = [layer for _ in range(3) for layer in (nn.Linear(width, width), nn.ReLU())]
-    return training(torch, nn.Sequential(*layers), torch.randn(64, width))
+    model, batch = nn.Sequential(*layers), torch.randn(64, width)
+    if from_numpy:
+        return training(torch, model, batch.numpy(), None, lambda a: model(torch.from_numpy(a)))
+    return training(torch, model, batch)
 
 
 def convolutions(torch):
@@ -52,10 +57,14 @@ def convolutions(torch):
     return training(torch, nn.Sequential(*layers), torch.randn(8, 16, 16, 16))
 
 
-def transformer(torch):
+def transformer(torch, checkpointed=False):
+    from torch.utils.checkpoint import checkpoint_sequential
+
     layer = torch.nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 2)
-    return training(torch, model, torch.randn(8, 32, 128), torch.optim.AdamW)
+    in_pieces = partial(checkpoint_sequential, [*model.layers, torch.relu], 3, use_reentrant=False)
+    batch = torch.randn(8, 32, 128)
+    return training(torch, model, batch, torch.optim.AdamW, in_pieces if checkpointed else None)
 
 
 # Each with the steps in a turn.
@@ -63,8 +72,10 @@ WORKLOADS = {
     "300 tiny operations": (tiny_operations, 30),
     "MLP step, width 32": (lambda torch: mlp(torch, 32), 300),
     "MLP step, width 512": (lambda torch: mlp(torch, 512), 40),
+    "The same, fed from NumPy": (lambda torch: mlp(torch, 512, from_numpy=True), 40),
     "Conv net step, in-place ReLU": (convolutions, 30),
     "Two-layer transformer step, AdamW": (transformer, 15),
+    "The same, checkpointed": (partial(transformer, checkpointed=True), 10),
 }
 
 

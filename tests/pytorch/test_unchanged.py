@@ -16,6 +16,7 @@ import pytest
 from tests.support.watching import STYLES, one_thread, telling
 from vizgrad.capture.journal import Journal
 from vizgrad.diagnose import DiagnosedTrace
+from vizgrad.trace import events as ev
 
 PROGRAMS = []
 
@@ -51,7 +52,7 @@ def watched(style):
             yield
         finally:
             recorder.stop()
-    journal.flush()
+    journal.close(ev.Ended())
     trace.state_at(-1)
 
 
@@ -180,6 +181,7 @@ def errors_and_their_lines(torch):
         lambda: (x * 2)[:1].mul_(torch.ones(5)),
         lambda: (x * 2).__setitem__(9, 0),
         lambda: torch.manual_seed("text"),
+        lambda: x.untyped_storage().resize_("text"),
     ]
     return [failure(action) for action in actions]
 
@@ -263,8 +265,7 @@ def compiling(torch):
     graphs = []
 
     def backend(graph, inputs):
-        targets = [node.target for node in graph.graph.nodes if "call" in node.op]
-        graphs.append([getattr(target, "__name__", target) for target in targets])
+        graphs.append([str(node.target) for node in graph.graph.nodes if "call" in node.op])
         return graph
 
     class Model(torch.nn.Linear):
@@ -293,7 +294,75 @@ def compiling(torch):
     compiled = torch.compile(model, backend=backend)
     for _ in range(2):
         compiled(torch.ones(3)).sum().backward()
-    return bits(model.weight.grad), graphs[:]
+
+    def whole(x):
+        h = attention(x.unflatten(0, (1, 3)) * torch.from_numpy(np.ones(3, "f")))
+        h += 1
+        return h
+
+    def step(x):
+        with torch.device("cpu"):
+            model(x).sum().backward()
+        optimizer.step()
+
+    attention = torch.nn.TransformerEncoderLayer(3, 1, 2, batch_first=True).eval()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    result = torch.compile(whole, backend=backend, fullgraph=True)(torch.ones(3))
+    torch.compile(step, backend=backend)(torch.ones(3))
+    return bits(model.weight.grad), bits(result), graphs[:]
+
+
+@program
+def capturing_graphs(torch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def gradient(x):
+        h = x.exp() * 2
+        h[:2].sigmoid_()
+        return torch.autograd.grad(h.sum(), x)
+
+    x = torch.ones(4, requires_grad=True)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU(inplace=True))
+    graphs = [make_fx(gradient, tracing_mode=mode)(x) for mode in ("real", "fake")]
+    return [each.code for each in (*graphs, torch.export.export(model, (x,)).graph_module)]
+
+
+@program
+def forward_mode_and_transforms(torch):
+    from torch.autograd import forward_ad
+
+    x = torch.randn(3, requires_grad=True)
+    with forward_ad.dual_level():
+        y = forward_ad.make_dual(x, torch.ones(3)) * 2
+        y[:2].sin_()
+        tangent = forward_ad.unpack_dual(y).tangent
+        y.sum().backward()
+    hessian = torch.func.hessian(lambda x: x.sin().sum())(x)
+    (batched,) = torch.autograd.grad(x.exp(), x, torch.eye(3), is_grads_batched=True)
+    return bits(tangent), bits(x.grad), bits(hessian), bits(batched)
+
+
+@program
+def gradients_of_a_compressed_sparse_leaf(torch):
+    with warnings.catch_warnings(action="ignore"):
+        matrix = torch.eye(2).to_sparse_csr().requires_grad_()
+    (grad,) = torch.autograd.grad(torch.sparse.mm(matrix, torch.randn(2, 2)).sum(), matrix)
+    return bits(grad.to_dense())
+
+
+@program
+def scaled_and_fused_steps(torch):
+    model, scaler = torch.nn.Linear(4, 4), torch.amp.GradScaler("cpu", init_scale=2.0**17)
+    for options in ({}, {"foreach": True}, {"fused": True}):
+        optimizer = torch.optim.AdamW(model.parameters(), **options)
+        for _ in range(2):
+            with torch.autocast("cpu", dtype=torch.float16):
+                loss = model(torch.randn(4)).pow(2).sum()
+            optimizer.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    return bits(model.weight), model.weight._version, scaler.get_scale()
 
 
 @program
@@ -330,6 +399,7 @@ def test_watching_changes_nothing(run, pytorch, no_collector):
 def test_stopping_puts_pytorch_back_as_it_was(pytorch):
     owners = (pytorch, pytorch.Tensor, pytorch.nn.Module, pytorch.autograd, pytorch.overrides)
     owners += (pytorch.utils, threading.Thread, pytorch.autograd.Function.__base__)
+    owners += (pytorch.UntypedStorage, pytorch.ScriptMethod, pytorch._dynamo.eval_frame)
     with watched("full"):
         pytorch.ones(1)
     before = [dict(vars(owner)) for owner in owners]

@@ -15,7 +15,7 @@ import torch
 
 from vizgrad.capture.journal import Journal, Located
 from vizgrad.capture.numpy_writes import BUDGET
-from vizgrad.capture.pytorch import private
+from vizgrad.capture.pytorch import memory, private
 from vizgrad.capture.pytorch.backlog import Backlog, newer
 from vizgrad.capture.pytorch.graph import Graph, NodeRecord, node_behind
 from vizgrad.capture.pytorch.guard import Guard
@@ -249,6 +249,8 @@ def _node_for(end: Any) -> Node | None:
     if not isinstance(end, torch.Tensor):
         return getattr(end, "node", None)
     if end.requires_grad and private.base_of(end) is None and end.is_leaf:
+        if memory.storage_of(end) is None:  # a leaf's node is found through a view, which it lacks
+            return None
         with private.no_torch_dispatch():
             return torch.autograd.graph.get_gradient_edge(end).node
     return node_behind(end)

@@ -15,11 +15,11 @@ from vizgrad.capture.pytorch import memory, private
 from vizgrad.capture.pytorch.memory import geometry
 from vizgrad.capture.pytorch.private import Node
 from vizgrad.capture.pytorch.tensors import OUT_OF_DATE, Tensors
+from vizgrad.capture.pytorch.unread import is_read
 from vizgrad.capture.saves import Change, Fingerprint, Slot
 from vizgrad.trace import events as ev
 
 Save = tuple[str, torch.Tensor, bool]  # name, tensor, and whether backward checks its version
-_STATISTICS = ("running_mean", "running_var")
 
 
 class NodeRecord:
@@ -96,6 +96,14 @@ class Graph:
             if private.base_of(tensor) is None and tensor.is_leaf:
                 self.grad(tensor, only_if_set=True)
         return known
+
+    def was_made_unseen(self, tensor: torch.Tensor) -> bool:
+        """Before the recording, inside a transform, or by a C++ extension."""
+        if self._journal.ids.of(tensor).told is not None or self.tensors.is_retelling:
+            return False
+        base = private.base_of(tensor)
+        node = node_behind(tensor if base is None else base)
+        return node is not None and not self._is_new(node) and self.record_of(node) is None
 
     def tensor(
         self, tensor: torch.Tensor, op: str, inputs: tuple[int, ...], *, is_current: bool = False
@@ -190,8 +198,8 @@ class Graph:
                         version = private.version_when_saved(node, name, version)
                     elif overwritten and not name.startswith("result"):
                         version, before = overwritten.get(id(tensor), (version, None))
-                    slot = self.watch(record.id, name, tensor, checked, outputs, version)
-                    slot.is_used = name not in _STATISTICS or not private.is_training(node)
+                    is_used = is_read(node, name, record.edges)
+                    slot = self.watch(record.id, name, tensor, checked, outputs, version, is_used)
                     if self.collectors.stack:
                         self.collectors.stack[-1].append((record, slot))
                     if is_new:
@@ -214,6 +222,7 @@ class Graph:
         checked: bool,
         outputs: Sequence[torch.Tensor] = (),
         version: int | None = None,
+        is_used: bool = True,
     ) -> RealSlot:
         journal, tensors = self._journal, self.tensors
         storage, size = tensors.storage(tensor)
@@ -249,7 +258,7 @@ class Graph:
             str(tensor.device),
             0 if source_id else tensors.snapshot(tensor),
         )
-        slot = RealSlot(info)
+        slot = RealSlot(info, is_used)
         slot.tensor, slot.gpu_values, slot.explained = known, journal.gpu_values, info.version
         journal.saves.add(slot)
         if storage.numpy:

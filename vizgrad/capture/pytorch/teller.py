@@ -59,6 +59,7 @@ class Teller:
         self._iterations: tuple[int, ...] = ()
         self._is_first = False  # nothing else has been heard of the user's present call
         self._retaining: dict[int, Known] = {}
+        self._opened: tuple[ev.StepKind, ev.GradMode, str, Located] | None = None
 
     def step(self, op: str, kind: ev.StepKind = "op") -> None:
         located = self._journal.locate(sys._getframe())
@@ -72,9 +73,12 @@ class Teller:
             located = location, iterations, 0, entry, module  # the calls between were not told
         self._iterations = iterations
         self._is_first = journal.open(kind, grad, call, located)
+        self._opened = kind, grad, call, located
 
     def operands(self, op: str, inputs: Tensors, *, complete: bool = True) -> tuple[int, ...]:
         journal, graph = self._journal, self._graph
+        if strangers := [each for each in inputs if graph.was_made_unseen(each)]:
+            self._made_elsewhere(strangers)
         operands = [graph.known(tensor) for tensor in inputs]
         graph.saves()
         for tensor, known in zip(inputs, operands, strict=True):
@@ -84,6 +88,17 @@ class Teller:
         if self._is_first and complete and not all(known.name for known in operands):
             journal.names.name_operands(journal.location, op, operands)
         return tuple(known.id for known in operands)
+
+    def _made_elsewhere(self, tensors: Tensors) -> None:
+        """Their graphs get a step with no line, so that this line is not said to have made them."""
+        journal, opened, is_first = self._journal, self._opened, self._is_first
+        assert opened is not None
+        journal.open("op", "on", "", (journal.atlas.location(()), (), 0, None, ("", "")))
+        for tensor in tensors:
+            self._graph.known(tensor)
+        self._graph.saves(tensors)
+        journal.open(*opened)
+        self._is_first = is_first
 
     def _keeper(self, known: Known) -> Callable[[int], None]:
         def keep(node: int) -> None:
