@@ -1,7 +1,8 @@
 """How quickly the app answers, measured from outside through a pseudo-terminal (POSIX only).
 
 A delay runs from the key to the last byte of the repaint, by the wall clock, so use an idle
-machine. The peer is an empty Textual app that repaints a whole screen of plain text on each key.
+machine. The limits are 1 s for the first screen, 50 ms for the median key, 200 ms for the worst
+seek, and 500 MB. The peer is an empty Textual app that repaints a whole screen of plain text on each key.
 
     python benchmarks/app.py
 """

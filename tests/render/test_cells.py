@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,7 @@ from vizgrad.render.cells.memory import MemoryDrawing, bytes_held, footprint
 from vizgrad.render.cells.page import step_as_text
 from vizgrad.render.cells.spans import Span, plain, width_of, wrapped
 from vizgrad.render.scene import Scene, spoiled_saves
+from vizgrad.render.words import shortened
 from vizgrad.trace.events import Wrote
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
@@ -135,3 +138,56 @@ def test_a_step_as_plain_text_tells_the_whole_story():
     text = step_as_text(case_trace("kernel_matrix_without_self_pairs"), 9)
     for part in ("◆ saved kernel", "✎ wrote: STALE", "CopySlices", "Line 10 wrote to self_pairs"):
         assert part in text
+
+
+def test_the_write_that_is_marked_is_the_one_that_failed_backward():
+    trace = case_trace("rnn_state_history")
+    state = trace.state_at(-1)
+    lines = MemoryDrawing(trace, state, spoiled_saves(state), 60, height=30).lines()
+    assert [plain(line).split()[0] for line in islice(lines, 5) if "✎" in plain(line)] == ["6"]
+
+
+@pytest.mark.parametrize(
+    ("width", "short"),
+    [(30, "model.h.11.mlp.weight"), (16, "…h.11.mlp.weight"), (15, "…11.mlp.weight"), (4, "…ght")],
+)
+def test_a_dotted_name_loses_its_start(width, short):
+    assert shortened("model.h.11.mlp.weight", width) == short
+
+
+def test_under_kaldis_rules_gradients_are_storages_and_regions_have_ticks(tmp_path):
+    source = """
+        import torch
+        x = torch.ones(4, requires_grad=True)
+        y = x * 2
+        head = y[:2]
+        z = head.sin()
+        y[2:3].mul_(3)
+        y[3:].mul_(5)
+        z.sum().backward()
+    """
+    trace = trace_of(source, tmp_path, "kaldi")
+    steps = (" ".join(step_as_text(trace, n).split()) for n in range(trace.step_count))
+    text = next(text for text in steps if "SinBackward0 (tick 4) read" in text)
+    for part in (
+        "frees y.grad tick 1",
+        "a gradient · 4 × float32",
+        "y.grad ▇▇▇▇▇▇▇▇▇▇▇▇ base [4] head.grad ▇▇▇▇▇▇······ view [2]",
+        "░░░░░░······ saved tick 4",
+        "changed ······✎✎✎··· tick 5 changed ·········✎✎✎ tick 6",
+    ):
+        assert part in text
+
+
+def test_a_saved_input_follows_its_tensor_to_other_data(tmp_path):
+    source = """
+        import torch
+        w = torch.ones(2, requires_grad=True)
+        loss = w.pow(2).sum()
+        w.data = torch.tensor([10.0, 20.0])
+    """
+    state = (trace := trace_of(source, tmp_path)).state_at(-1)
+    lines = MemoryDrawing(trace, state, spoiled_saves(state), 50).lines()
+    storages = " ".join(" ".join(map(plain, lines)).split()).split("storage ")
+    assert [("10 20" in each) for each in storages if "STALE" in each] == [True]
+    assert not any("✎" in each for each in storages)

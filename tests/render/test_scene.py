@@ -17,7 +17,8 @@ NETWORK = """
     from torch import nn
     model = nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 2))
     h = torch.ones(1, 2, requires_grad=True)
-    for epoch in range(2):
+    for epoch in range(3):
+        h = h * 2
         for t in range(4):
             h = model(h) + h
     h.sum().backward()
@@ -70,10 +71,10 @@ def test_focus_on_a_tensor_keeps_only_its_history():
 
 def test_folding_groups_iterations_and_modules_around_the_newest_node(tmp_path):
     trace = trace_of(NETWORK, tmp_path)
-    last_op = max(n for n in range(trace.step_count) if trace.moment(n).line == 7)
+    last_op = max(n for n in range(trace.step_count) if trace.moment(n).line == 8)
     scene = Scene(trace.state_at(last_op), folding=Folding())
     groups = [box.title for box in scene.boxes if box.kind == "group"]
-    assert groups == ["iteration 1", "iterations 1–3", "model"]
+    assert groups == ["iterations 1–2", "iterations 1–3", "model"]
 
 
 def test_a_folded_graph_keeps_every_node_and_edge_in_whatever_order_steps_come(tmp_path):

@@ -92,6 +92,19 @@ def test_a_crash_is_reported(tmp_path):
         run_to_end(script("import os\nos._exit(7)\n", tmp_path))
 
 
+def test_a_crash_in_c_names_its_line(tmp_path):
+    with pytest.raises(RunError, match=r"ended suddenly .* on line 3\."):
+        run_to_end(script("import os\n\nos.abort()\n", tmp_path))
+
+
+def test_a_pause_straight_after_a_resume_is_not_lost(tmp_path):
+    with Child(script(STALE.replace("z = y.sum()", "while True: pass"), tmp_path)) as child:
+        settle(child)
+        child.resume("end")
+        child.pause()
+        assert settle(child) == "paused"
+
+
 def test_a_script_that_never_ends_is_stopped(tmp_path):
     with pytest.raises(RunError, match="still running"):
         run_to_end(script("while True:\n    pass\n", tmp_path), timeout=0.5)

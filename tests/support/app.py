@@ -5,6 +5,8 @@ import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from textual.events import MouseMove
+
 import vizgrad
 from vizgrad.tui.app import VizgradApp
 from vizgrad.tui.session import Session
@@ -52,6 +54,12 @@ class User:
                 await self.pilot.click(offset=(column, row))
                 return await self.pilot.pause()
         raise AssertionError(f"{text!r} is not in {kind}:\n{self.screen}")
+
+    async def drag(self, kind, x):
+        pane = self.app.screen.query_one(kind)
+        move = MouseMove(pane, x, 0, 1, 0, 1, False, False, False, x, pane.region.y)
+        pane.post_message(move)
+        await self.pilot.pause()
 
     async def sees(self, *texts):
         """Waits for a live script."""

@@ -1,5 +1,7 @@
 """The app on recorded traces, which need no child process."""
 
+import re
+
 import pytest
 
 from tests.support.app import DEMO, SMALL, WIDE, using
@@ -58,11 +60,15 @@ async def test_keys_step_by_line_by_backward_node_and_by_problem(demo):
         assert visited == [5, 4, 7, 8, 7, 9, 10, 9, 4]
         await user.press("N")
         await user.sees("no problem before")
+        await user.press(">", ">", "<")
+        assert "step 6/10" in user.screen
 
 
 async def test_play_runs_to_the_end_and_space_pauses_it(demo, monkeypatch):
     async with using(demo) as user:
-        await user.press("space", "space")
+        await user.press("space", "+")
+        assert "playing ×2" in user.screen
+        await user.press("space")
         assert "playing" not in user.screen
     monkeypatch.setattr("vizgrad.tui.app._PLAY_SECONDS", 0.02)
     async with using(demo) as user:
@@ -78,6 +84,8 @@ async def test_clicks_on_the_timeline_the_source_and_the_key_bar(demo):
         assert user.playhead.step == 1
         await user.click("KeyBar", "next problem")
         assert user.playhead.step == 3
+        await user.drag("TimelinePane", 13)
+        assert user.playhead.step == 2
 
 
 async def test_a_selection_is_shared_by_graph_memory_and_inspector(demo):
@@ -111,11 +119,23 @@ async def test_backward_shows_formula_gradients_saves_and_the_queue(tmp_path):
         await user.press("home", *"]]]")
         pane = user.pane("BackwardPane")
         assert pane.startswith("▶ SinBackward0")
-        for text in ("grad [1, 1]", "✓ checked, freed", "cos()", "[0.54, -0.416] → x.grad"):
+        for text in (
+            "grad [1, 1]",
+            "✓ checked, freed",
+            "∂self = grad * cos(self)",
+            "[0.54, -0.416] → x.grad",
+        ):
             assert text in pane
         assert pane.endswith("ready MulBackward0")
         await user.press(*"]]")
         assert ".grad = [2.54, 3.58]" in user.pane("BackwardPane")
+
+
+async def test_autograd_grad_is_not_shown_as_writing_to_grad(tmp_path):
+    source = "import torch\nx = torch.ones(1, requires_grad=True)\ntorch.autograd.grad(x * 3, x)"
+    async with using(trace_of(source, tmp_path)) as user:
+        await user.press("[")
+        assert "out [3] → x ready" in user.pane("BackwardPane")
 
 
 async def test_zoom_folds_loops_and_enter_opens_a_group(tmp_path):
@@ -153,6 +173,8 @@ async def test_search_selects_by_name_and_travels_if_it_must(demo):
         assert user.playhead.step == 4
         await user.enter("[/nothing]")
         await user.sees("Nothing is called [/nothing]")
+        await user.enter("2")
+        assert "step 2/10" in user.screen
 
 
 async def test_findings_tell_the_story_and_give_a_fix(demo):
@@ -180,6 +202,56 @@ async def test_a_simulated_gpu_and_its_transfers_are_named(tmp_path):
         assert "simulated GPU" in user.pane("StatusBar")
         assert "cuda:0 (simulated)" in user.pane("MemoryPane")
         assert "copied x from cpu to cuda:0 (simulated)" in user.pane("NarrationPane")
+        await user.press("?")
+        assert "simulated GPU" in user.screen
+
+
+async def test_kaldis_chain_is_shown_in_its_own_terms():
+    async with using(trace_of_file(DEMO, "kaldi"), WIDE) as user:
+        assert "Op chain · 3 Ops" in user.screen
+        assert "frees y.grad tick 1" in user.pane("GraphPane")
+        await user.click("MemoryPane", "head")
+        assert "tracked=True last Op MulBackward0 at tick 3" in user.pane("InspectorPane")
+        await user.press("escape", "]")
+        assert "out [1, 1, 1, 1] → y.grad next DeallocateOp (tick 4)" in user.pane("BackwardPane")
+        assert not re.search("version|counter|grad_fn|grad on", user.screen)
+
+
+async def test_a_deep_model_folds_by_module_and_search_opens_one(tmp_path):
+    source = """
+        import torch
+        from torch import nn
+        def block():
+            return nn.Sequential(nn.LayerNorm(2), nn.Sequential(nn.Linear(2, 2), nn.Tanh()))
+        a_model_with_a_long_name = nn.Sequential(*(block() for _ in range(12)))
+        loss = a_model_with_a_long_name(torch.ones(1, 2)).sum()
+    """
+    async with using(trace_of(source, tmp_path)) as user:
+        assert "a_model_with_a_long_name.11 ● Sum" in user.pane("GraphPane")
+        await user.press("up", "up", "i")
+        assert "holds 8 nodes" in user.pane("InspectorPane")
+        assert "leaves 0.weight, 0.bias" in user.pane("InspectorPane")
+        await user.press("escape", "/")
+        await user.enter("3.1.0.weight")
+        assert "▌" in user.pane("GraphPane")
+        assert "…3.1.0.weight" in user.pane("GraphPane")
+        await user.press("escape", "escape", "home", *["right"] * 14)
+        assert "more that no node uses" in user.pane("GraphPane")
+
+
+async def test_what_real_pytorch_hides_is_shown_as_unknown(tmp_path):
+    pytest.importorskip("torch")
+    source = """
+        import torch
+        x = torch.ones(5000, requires_grad=True)
+        y = torch.special.i0e(x)
+    """
+    async with using(trace_of(source, tmp_path, "pytorch"), WIDE) as user:
+        await user.press("left")
+        assert "values unknown" in user.pane("MemoryPane")
+        assert "rule unknown" in user.pane("InspectorPane")
+        await user.press("f")
+        assert "Unknown, because they are not watched: " in user.pane("FindingsPane")
 
 
 async def test_output_stays_text_and_follows_the_step(tmp_path):

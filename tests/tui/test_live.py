@@ -1,10 +1,13 @@
 """The app on a script that is running in its child process."""
 
 import os
+import re
 import select
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -51,6 +54,22 @@ async def test_the_console_draws_what_is_typed_and_remembers_it():
         assert user.app.screen.query_one("Input").value == "    q.add_(1)"
 
 
+async def test_the_console_completes_names_and_can_be_interrupted():
+    async with using(Script("", engine="builtin"), WIDE) as user:
+        await user.enter("weights = torch.ones(2)")
+        await user.sees("built-in engine", "ready", "storage 1")
+        await user.press("w", "tab", "enter")
+        await user.sees("tensor([1., 1.])")
+        await user.enter("import time; print('asle' + 'ep'); time.sleep(999)")
+        await user.sees("asleep")
+        await user.press("ctrl+c")
+        await user.sees("KeyboardInterrupt", "ready")
+        await user.press("ctrl+d")
+        assert "q quit" in user.screen
+        await user.press("ctrl+c")
+        assert user.app.return_code == 0
+
+
 async def test_saving_the_file_reruns_it_and_keeps_the_place(tmp_path):
     source = "import torch\nx = torch.ones(2)\nfor i in range(3):\n    x = x + 1\nx = x * 0\n"
 
@@ -68,10 +87,14 @@ async def test_saving_the_file_reruns_it_and_keeps_the_place(tmp_path):
 
 
 async def test_input_is_asked_for_and_sys_exit_is_told(tmp_path):
-    source = "import sys\nsys.exit(int(input('Code? ')))"
+    source = (
+        "import sys\ncode = input('Code? ')\nprint('More?')\nsys.exit(int(code + sys.stdin.read()))"
+    )
     async with using(script(source, tmp_path)) as user:
         await user.sees("Code?", "waiting for input")
         await user.enter("7")
+        await user.sees("More?", "waiting for input")
+        await user.press("ctrl+d")
         await user.sees("exited with code 7")
 
 
@@ -116,11 +139,23 @@ def test_each_editor_is_given_the_line_in_its_own_way(editor, command, monkeypat
     assert editor_command("my file.py", 7) == command
 
 
-def _wait_for(screen, text):
+def _wait_for(screen, pattern):
     shown = b""
-    while text not in shown:
+    while not (match := re.search(pattern, shown)):
         assert select.select([screen], [], [], 60)[0], shown[-2000:]
         shown += os.read(screen, 2**16)
+    return match
+
+
+def _drain(screen, app, keys=b""):
+    """Until the app exits. Keys are sent again, since an app that is resuming drops them."""
+    deadline = time.monotonic() + 60
+    while app.poll() is None:
+        assert time.monotonic() < deadline
+        with suppress(OSError):
+            os.write(screen, keys)
+            while select.select([screen], [], [], 0.1)[0] and os.read(screen, 2**16):
+                pass
 
 
 def _is_gone(pid):
@@ -143,18 +178,31 @@ def test_the_editor_opens_at_the_line_and_no_process_is_left(ending, tmp_path):
             os.close(device)
             _wait_for(screen, b"storage 1")
             os.write(screen, b"e")
-            _wait_for(screen, f"opened +3 {path}".encode())
+            _wait_for(screen, re.escape(f"opened +3 {path}".encode()))
             if ending == "quit":
-                time.sleep(0.5)  # the app takes the terminal back, which drops what was typed
-                os.write(screen, b"q")
-                while app.poll() is None and select.select([screen], [], [], 30)[0]:
-                    try:
-                        os.read(screen, 2**16)
-                    except OSError:
-                        break
-                assert app.wait(30) == 0
+                _drain(screen, app, b"q")
+                assert app.returncode == 0
             os.close(screen)
             app.wait(30)
         finally:
             app.kill()
     assert _is_gone(int(marker.read_text()))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_script_stuck_in_c_dies_when_the_app_is_hung_up_on(tmp_path):
+    source = "import os, itertools\nos.write(1, b'pid %d\\n' % os.getpid())\nsum(itertools.count())"
+    path = write_script(source, tmp_path)
+    screen, device = os.openpty()
+    settings = {**os.environ, "COLUMNS": "140", "LINES": "45"}
+    command = [sys.executable, "-m", "vizgrad", "run", str(path), "--engine", "builtin"]
+    with subprocess.Popen(command, stdin=device, stdout=device, stderr=device, env=settings) as app:
+        try:
+            pid = int(_wait_for(screen, rb"pid (\d+)\D")[1])
+            app.send_signal(signal.SIGHUP)
+            _drain(screen, app)
+        finally:
+            app.kill()
+            os.close(screen)
+            os.close(device)
+    assert _is_gone(pid)

@@ -169,7 +169,7 @@ class Scene:
 
     `focus` limits it to some nodes, and `folding` folds it. The nodes and tensors in `keep` stay
     unfolded, as do the newest, the running and the first few flagged nodes. Pass `flags` if you
-    have them.
+    have them. Leaves that no node uses come last, and `most_unused` limits them.
     """
 
     def __init__(
@@ -181,6 +181,7 @@ class Scene:
         focus: Collection[int] | None = None,
         keep: Collection[int] = (),
         flags: dict[int, Flag] | None = None,
+        most_unused: int | None = None,
     ) -> None:
         self.state = state
         self.flags = spoiled_saves(state, findings) if flags is None else flags
@@ -192,7 +193,11 @@ class Scene:
         self.node_count = len(self.keys) + self.hidden
         if folding is not None and self.keys:
             self._fold(folding, keep)
-        self.keys += [key for key in self._unused_leaves() if not focus or key in focus]
+        unused = [key for key in self._unused_leaves() if not focus or key in focus]
+        first = unused[:most_unused]
+        shown = first + [key for key in unused[len(first) :] if key in keep]
+        self.keys += shown
+        self.unused_shown, self.unused_left_out = len(shown), len(unused) - len(shown)
 
     def _fold(self, folding: Folding, keep: Collection[int]) -> None:
         state = self.state

@@ -148,7 +148,7 @@ class Controller:
             self._pause_soon()
 
     def _pause_soon(self) -> None:
-        if not self._is_paused:
+        if self._start.script.path and not self._is_paused:
             self._until = None
             lines.listen(self._between_lines)
 
@@ -161,6 +161,8 @@ class Controller:
             self._wait("paused", frame)
         if self._until != "line":
             lines.stop_listening(self._between_lines)
+        if self._wants_pause:  # it came hard on the heels of the command to go on
+            self._pause_soon()
 
     def _wait(self, status: say.Status, frame: FrameType | None) -> None:
         """Serves the console until the app says to go on."""
@@ -179,8 +181,6 @@ class Controller:
         self._until = command.until
         self._steps_at_resume = self._journal.step_count
         self._is_paused = False
-        if self._wants_pause:  # it came hard on the heels of the command to go on
-            self._until = None
 
     def _namespace(self, frame: FrameType | None) -> dict[str, Any]:
         """In a function, the console sees its variables but cannot rebind them."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -22,6 +23,9 @@ from vizgrad.runner.script import RunError, Script
 
 _PULL_SECONDS = 0.02
 _BACKLOG = 16  # batches; when the app falls further behind, the script waits
+# As `faulthandler` prints them, innermost frame first.
+_FATAL = ("Fatal Python error", "Windows fatal exception")
+_FRAME = re.compile(r'  File "(.*)", line (\d+) in ')
 
 
 class Child:
@@ -33,6 +37,7 @@ class Child:
         self._inbox: Queue[bytes | say.Message] = Queue(_BACKLOG)
         self._decoder = msgspec.json.Decoder(say.Message)
         self._closed = False
+        self._fatal_line = ""
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "vizgrad.runner.child"],
             stdin=subprocess.PIPE,
@@ -130,13 +135,18 @@ class Child:
         code = self._process.wait()
         self._stray.join(timeout=1)
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        self._deliver(say.Became("crashed", f"The script's process ended suddenly ({cause})."))
+        failure = f"The script's process ended suddenly ({cause}){self._fatal_line}."
+        self._deliver(say.Became("crashed", failure))
 
     def _read_stray_output(self, output: IO[bytes]) -> None:
         """What C code and the script's own children write straight to the terminal."""
-        budget = OutputBudget()
+        budget, has_crashed = OutputBudget(), False
         with io.TextIOWrapper(output, "utf-8", "replace") as text:
             while line := text.readline(io.DEFAULT_BUFFER_SIZE):
+                has_crashed |= line.startswith(_FATAL)
+                frame = _FRAME.match(line) if has_crashed and not self._fatal_line else None
+                if frame and frame[1] == os.path.abspath(self.script.path):
+                    self._fatal_line = f" on line {frame[2]}"
                 if events := budget.admit(line, "stderr"):
                     self._deliver(say.Batch(events, {}))
 

@@ -96,9 +96,6 @@ class VizgradApp(App[None]):
             self._open_prompt("input")
         elif status != "input" and self.prompt.mode == "input":
             self._close_prompt()
-        elif status == "crashed" != self._status and self.playhead.landmarks.printed:
-            self.workbench.wants_output = True  # its last words are there
-            self.workbench.choose_panes()
         self._status = status
 
     def _watch_surroundings(self) -> None:
@@ -106,7 +103,7 @@ class VizgradApp(App[None]):
             self.session.close()
             os._exit(1)
         if self.session.sources_changed():
-            self.session.rerun()
+            self.action_rerun()
             self._say("The file was saved, so the script runs again.")
         if self.session.status != "running":
             self._running_since = time.monotonic()
@@ -364,6 +361,7 @@ class VizgradApp(App[None]):
     def action_rerun(self) -> None:
         if self._live_script("Rerunning"):
             self.session.rerun()
+            self._running_since = time.monotonic()
 
     def action_edit(self) -> None:
         if script := self._live_script("Editing"):

@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
+from vizgrad.render import words
 from vizgrad.render.cells.spans import Line, Span, spread
 from vizgrad.tui.panes.pane import Pane, paragraph
 from vizgrad.tui.playhead import Playhead
@@ -98,7 +99,7 @@ def bindings() -> list[BindingType]:
     return [*keys, Binding("ctrl+c", "interrupt", show=False, priority=True)]
 
 
-def _in_columns(lines: list[Line], split: int, width: int) -> list[Line]:
+def in_columns(lines: list[Line], split: int, width: int) -> list[Line]:
     if width < 2 * _COLUMN - 2:
         return lines
     left, right = lines[:split], lines[split:]
@@ -111,7 +112,7 @@ class HelpPane(Pane):
     heading = "Keys and legend"
 
     def draw(self, width: int) -> list[Line]:
-        self.set_caption("Esc closes")
+        self.set_caption(f"{words.engine_name(self.playhead.trace.header)} · Esc closes")
         groups: dict[str, list[Line]] = {}
         for title, commands in COMMANDS.items():
             keys = [(each.shown, each.title) for each in commands] + _PANE_KEYS.get(title, [])
@@ -121,9 +122,9 @@ class HelpPane(Pane):
         lines = left + groups["Panes"] + groups["Change things"]
         legend = [[Span(f"{glyph:>5}  ", role), Span(text)] for glyph, role, text in LEGEND]
         return [
-            *_in_columns(lines, len(left), width),
+            *in_columns(lines, len(left), width),
             [Span("Legend", "bold")],
-            *_in_columns(legend, len(legend) // 2, width),
+            *in_columns(legend, len(legend) // 2, width),
             [],
             *paragraph(_ABOUT, width, "dim"),
         ]

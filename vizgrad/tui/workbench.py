@@ -108,7 +108,9 @@ class Workbench(Vertical):
         self._left.display = wanted != [self.graph]
         self.narration.display = self.is_wide or wanted != [self.findings]
         for pane, is_shown in shown.items():
-            pane.display = is_shown
+            was_shown, pane.display = pane.display, is_shown
+            if is_shown and not was_shown:  # if it was hidden only briefly, no event says so
+                pane.redraw()
         focused = self.screen.focused
         if focused is None or (isinstance(focused, Pane) and focused not in wanted):
             self.screen.set_focus(wanted[0] if len(wanted) == 1 else self.graph)

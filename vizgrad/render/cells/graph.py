@@ -101,16 +101,17 @@ class GraphDrawing:
         self._lanes = lanes or lanes_for(zoom, width)
         if scene.groups:
             self._lanes.truncate(0)  # a group's inputs change as it grows
-        self._lanes.update(scene.keys, scene.inputs)
+        self._wired = len(scene.keys) - scene.unused_shown  # the rest have no edges to route
+        self._lanes.update(scene.keys[: self._wired], scene.inputs)
         self._tops: Sequence[int] = range(len(scene.keys) + 1)
         if self._as_boxes:
             nodes = scene.state.nodes
             heights = [3 + len(nodes[key].saved) if key in nodes else 3 for key in scene.keys]
             self._tops = list(accumulate(heights, initial=0))
-        self.height = self._tops[-1]
+        self.height = self._tops[-1] + bool(scene.unused_left_out)
 
     def key_at(self, y: int) -> int:
-        return self.scene.keys[bisect_right(self._tops, y) - 1]
+        return self.scene.keys[min(bisect_right(self._tops, y), len(self.scene.keys)) - 1]
 
     def extent(self, key: int) -> range:
         """The lines that a box takes."""
@@ -122,6 +123,9 @@ class GraphDrawing:
 
     def line(self, y: int) -> Line:
         row = bisect_right(self._tops, y) - 1
+        if row == len(self.scene.keys):
+            text = f"  and {self.scene.unused_left_out:,} more that no node uses"
+            return clipped([Span(text, "dim")], self._width)
         if row not in self._boxes:
             self._boxes[row] = self.scene.box(self.scene.keys[row])
         box = self._boxes[row]
@@ -129,6 +133,9 @@ class GraphDrawing:
             return self._row(box, row)
         part = y - self._tops[row]
         return [self._marker(box, part == 0), *self._box_line(box, row, part)]
+
+    def _crossings(self, row: int) -> list[Crossing]:
+        return self._lanes.crossings(row) if row < self._wired else [Crossing()] * self._lanes.count
 
     def _marker(self, box: Box, shown: bool = True) -> Span:
         role = "found" if box.activity == "failed" else box.activity
@@ -156,14 +163,15 @@ class GraphDrawing:
         ]
         notes += [
             Span(f"⇠ {words.shortened(self.scene.box(key).title, _TITLE_COLUMN)}", "dim")
-            for key in self._lanes.unrouted[row]
+            for key in (self._lanes.unrouted[row] if row < self._wired else ())
         ]
         return [[note] for note in sorted(notes, key=lambda note: note.role == "dim")]
 
     def _row(self, box: Box, row: int) -> Line:
         role = box.flag or storage_role(box.storage) or "dim"
         dot = Span("▲" if box.flag else _DOTS[box.kind], role)
-        line = [self._marker(box), *_wires(self._lanes.crossings(row), self._lanes.seats[row], dot)]
+        seat = self._lanes.seats[row] if row < self._wired else 0
+        line = [self._marker(box), *_wires(self._crossings(row), seat, dot)]
         room = self._width - width_of(line)
         number = words.line_of(box.made)[1]
         place = [Span(f"line {number}", "dim")] if number and room > 54 else []
@@ -201,7 +209,7 @@ class GraphDrawing:
         return line
 
     def _box_line(self, box: Box, row: int, part: int) -> Line:
-        trunk, *side = self._lanes.crossings(row)
+        trunk, *side = self._crossings(row)
         inner = max(12, min(_WIDEST_BOX, self._width - _MARGIN - max(4, 1 + 2 * len(side))) - 2)
         role = box.flag or (box.activity if box.activity in ("new", "running") else "lane")
 

@@ -129,6 +129,10 @@ class Lanes:
             return len(lanes) - 1
         return min(free, key=lambda i: (lanes[i][-1].reserved, lanes[i][-1].end), default=0)
 
+    @property
+    def count(self) -> int:
+        return len(self._lanes)
+
     def crossings(self, row: int) -> list[Crossing]:
         return [self._crossing(lane, row) for lane in self._lanes]
 

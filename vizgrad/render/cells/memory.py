@@ -9,6 +9,8 @@ from functools import lru_cache
 from itertools import groupby, islice
 from math import prod
 
+from msgspec.structs import replace
+
 from vizgrad.layout import extent
 from vizgrad.render import words
 from vizgrad.render.cells.spans import (
@@ -95,11 +97,20 @@ def storage_in_question(state: State, events: Sequence[ev.Event], flags: Mapping
     is_storing = state.header.engine == "kaldi" and any(type(e) is ev.Wrote for e in events)
     if node is not None and not is_storing:  # an Op's work is in the gradients that it writes
         saves += sorted(node.saved, key=lambda key: key not in flags)
-    storages = [state.saved[key].info.storage for key in saves if key in state.saved]
+    storages = [_as_it_stands(state.saved[k]).info.storage for k in saves if k in state.saved]
     storages += [e.storage for e in events if isinstance(e, ev.RegionMarked | ev.Complained)]
     storages += [e.storage for e in reversed(events) if isinstance(e, ev.Wrote)]
     storages += [e.storage for e in reversed(events) if isinstance(e, ev.TensorSeen)]
     return next((key for key in storages if key in state.storages), 0)
+
+
+def _as_it_stands(saved: SavedState) -> SavedState:
+    """A saved input follows its tensor to the storage that `.data = …` gave it."""
+    for touch in saved.touches:
+        if touch.write is not None and (new := touch.write.info).op == "set_data":
+            place = {"shape": new.shape, "strides": new.strides, "offset": new.offset}
+            saved = replace(saved, info=replace(saved.info, storage=new.storage, **place))
+    return saved
 
 
 class MemoryDrawing:
@@ -122,7 +133,8 @@ class MemoryDrawing:
         self._width, self._height, self._in_full = width, height, in_full
         self._selected = state.tensors.get(selected)
         wanted = [self._selected.info.storage if self._selected else first, first]
-        wanted += [state.saved[key].info.storage for key in islice(flags, _MOST_STORAGES)]
+        spoiled = {key: _as_it_stands(state.saved[key]) for key in flags}
+        wanted += [saved.info.storage for saved in islice(spoiled.values(), _MOST_STORAGES)]
         wanted += islice(reversed(state.storages), _MOST_STORAGES)
         self._shown = [key for key in dict.fromkeys(wanted) if key in state.storages]
         del self._shown[_MOST_STORAGES:]
@@ -131,9 +143,11 @@ class MemoryDrawing:
         for tensor in state.tensors.values():
             if tensor.info.storage in self._tensors:
                 self._tensors[tensor.info.storage].append(tensor)
-        for saved in state.saved.values():
+        for saved in (state.saved | spoiled).values():
             if saved.info.storage in self._saves and (not saved.released or saved.info.id in flags):
                 self._saves[saved.info.storage].append(saved)
+        self._shown = [key for key in self._shown if self._tensors[key] or self._saves[key]]
+        self._more = max(0, len(state.storages) - _MOST_STORAGES)
         self._owners = {tensor.grad: tensor for tensor in state.tensors.values() if tensor.grad}
 
     def lines(self) -> Iterator[Line]:
@@ -141,7 +155,7 @@ class MemoryDrawing:
             if position:
                 yield []
             yield from _StorageDrawing(self, self._state.storages[key], not position).lines()
-        if more := len(self._state.storages) - len(self._shown):
+        if more := self._more:
             yield []
             yield [Span(f"and {words.count(more, 'older storage')}", "dim")]
 
@@ -158,9 +172,10 @@ class _StorageDrawing:
         self.role = storage_role(storage.number)
         selected = memory._selected
         self.selected = selected if selected and selected.info.storage == storage.id else None
-        rows = min(len(self.tensors), _MOST_ROWS) + bool(self.saves) + bool(self.selected)
+        rows = min(len(self.tensors), _MOST_ROWS) + bool(self.saves)
         rows += len({mark.mark for mark in storage.marks})
         self.most_grid_rows = max(1, memory._height - 2 - rows) if is_first else 3
+        self.most_grid_rows = min(self.most_grid_rows, max(8, memory._height // 2))
         self.in_full = is_first and memory._in_full
         longest = max((len(memory._name(tensor)) for tensor in self.tensors), default=0)
         longest = max([longest, *(len(mark.mark) for mark in storage.marks)])
@@ -215,7 +230,8 @@ class _StorageDrawing:
         writes = [write for write in self.storage.writes if write.at.index == self.state.now.index]
         spoiled = [saved for saved in self.saves if saved.info.id in self.flags]
         spoiled.sort(key=lambda saved: saved.read is None or not saved.read.reached)
-        return writes or [t.write for saved in spoiled[:1] for t in saved.touches if t.write]
+        writes = writes or [t.write for saved in spoiled[:1] for t in saved.touches if t.write]
+        return [write for write in writes if write.info.op != "set_data"]
 
     def written(self, writes: Sequence[Write], cells: int) -> frozenset[int]:
         size = self.storage.size
@@ -259,7 +275,7 @@ class _StorageDrawing:
             return min(most, self.storage.size) or 1
         length = strides[0]
         if length > most:
-            return next((n for n in range(most, most // 2, -1) if length % n == 0), most)
+            return next((n for n in range(most, most * 3 // 4, -1) if length % n == 0), most)
         fits = self.storage.size <= length * self.most_grid_rows
         return length if fits else most // length * length
 

@@ -94,6 +94,7 @@ def wrapped(line: Sequence[Span], width: int, indent: int = 0) -> list[Line]:
         for span in word:
             while cell_len(span.text) > room:
                 head = chop_cells(span.text, room)[0] if room > 1 else ""
+                head = re.sub(r"(?<=[.(])\w{1,12}$", "", head)  # code breaks best between names
                 lines[-1].append(span._replace(text=head))
                 lines.append([Span(" " * indent)])
                 span, room = span._replace(text=span.text[len(head) :]), full

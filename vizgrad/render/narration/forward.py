@@ -74,7 +74,9 @@ def making(step: Telling, result: TensorState) -> str:
     if source is not None and source.info.device != info.device:
         old, new = step.device(source.info.device), step.device(info.device)
         copy = f", as {name}" if result.name not in ("", source.name) else ""
-        return f"{step.where} copied {step.tensor(source.info.id)} from {old} to {new}{copy}."
+        is_inner = source.made.step.module and not source.name
+        what = "a temporary" if is_inner else step.tensor(source.info.id)
+        return f"{step.where} copied {what} from {old} to {new}{copy}."
     if draws := [use for use in step.all(ev.GeneratorUsed) if use.action == "drew"]:
         return f"{step.where} made {name}: it {_generator_use(step, draws[-1])}."
     if info.numpy:

@@ -38,6 +38,8 @@ def _rules(state: State, node: NodeState) -> list[str]:
         texts = [text for text in texts if not text.endswith("= zeros_like(grad)")] or texts
     if info.name.endswith("Backward") and not texts:  # PyTorch's own nodes end in a number
         return [f"whatever {info.name.removesuffix('Backward')}.backward() returns"]
+    if info.inner and texts:
+        texts.append("on the written elements; the rest of grad passes through")
     return texts or ["unknown"]
 
 
@@ -68,7 +70,10 @@ class BackwardPane(Pane):
 
     def _link(self, key: int) -> Span:
         node = self.playhead.state.nodes[key]
-        name = f"{node.tensor_name}.grad" if node.info.leaf and node.tensor_name else node.info.name
+        backward, name = pass_in_question(self.playhead.state), node.info.name
+        if node.info.leaf and node.tensor_name:
+            is_returned = backward is not None and backward.began.step.call.endswith("grad")
+            name = node.tensor_name if is_returned else f"{node.tensor_name}.grad"
         return Span(f"{name} (tick {node.info.tick})" if node.info.tick else name, "", key)
 
     def _node(self, node: NodeState, width: int) -> list[Line]:

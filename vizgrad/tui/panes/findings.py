@@ -104,8 +104,9 @@ class FindingsPane(Pane):
         if all(column + len(note.text) <= width for _, note in rows):
             return [[*spread(code, [], column), note] for code, note in rows]
         lines = []
-        for code, note in rows:
-            lines.append(clipped(code, width))
+        for index, (code, note) in enumerate(rows):
+            if not index or code != rows[index - 1][0]:
+                lines.append(clipped(code, width))
             lines += [[Span("     │   ", "faint"), *row] for row in wrapped([note], width - 9)]
         return lines
 

@@ -16,6 +16,8 @@ from vizgrad.render.scene import Scene, focus_on_finding, focus_on_node, focus_o
 from vizgrad.tui.panes.pane import Pane, paragraph
 from vizgrad.tui.playhead import Playhead
 
+_MOST_UNUSED = 3
+
 
 class _Lines(Sequence[Line]):
     """A drawing's lines, drawn when they are asked for."""
@@ -59,6 +61,7 @@ class GraphPane(Pane):
             folding=self._folding if self.zoom == "folded" else None,
             focus=self._focus,
             keep=[playhead.selected],
+            most_unused=_MOST_UNUSED if self.zoom == "folded" and state.nodes else None,
         )
         lanes = self._layouts.setdefault((self.zoom, width), lanes_for(self.zoom, width))
         self._drawing = GraphDrawing(scene, self.zoom, width, lanes, playhead.selected)

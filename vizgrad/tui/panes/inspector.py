@@ -73,14 +73,16 @@ class InspectorPane(Pane):
 
     def _group(self, group: Group, width: int) -> list[Line]:
         state = self.playhead.state
-        nodes = [state.nodes[key] for key in group.outline.members if key in state.nodes]
+        nodes = [state.nodes[key] for key in sorted(group.outline.members) if key in state.nodes]
         saves = (state.saved[key] for node in nodes for key in node.saved)
+        own = f"{group.path[-1].name}."
         kinds = Counter(node.info.name for node in nodes if not node.info.leaf)
-        leaves = [Span(n.tensor_name, "", n.info.leaf) for n in nodes if n.info.leaf]
+        named = ((node.tensor_name.removeprefix(own), node.info.leaf) for node in nodes)
+        leaves = [Span(name, "", leaf) for name, leaf in named if leaf]
         fields: dict[str, Line | str] = {
             "holds": f"{words.count(len(nodes), 'node')}; Enter unfolds them",
             "saved": words.bytes_text(bytes_held(state, saves)),
-            "most of": ", ".join(f"{name} ×{n:,}" for name, n in kinds.most_common(_MOST_LISTED)),
+            "nodes": ", ".join(f"{name} ×{n:,}" for name, n in kinds.most_common(_MOST_LISTED)),
             "leaves": joined(
                 leaves[:_MOST_LISTED] + [Span("…")] * (len(leaves) > _MOST_LISTED), ", "
             ),

@@ -27,8 +27,15 @@ class MemoryPane(Pane):
             height=self.size.height,
             in_full=self._is_browsing,
         )
-        lines = list(islice(drawing.lines(), None if self._is_browsing else self.size.height + 1))
+        lines = list(islice(drawing.lines(), None if self._is_browsing else self.size.height + 8))
         return lines or paragraph("No tensors at this step.", width, "dim")
+
+    def aim(self) -> None:
+        """The selected tensor's row and the layout below it must be in sight."""
+        selected, self.top = self.playhead.selected_tensor, 0
+        rows = (y for y, line in enumerate(self._lines) if any(s.target == selected for s in line))
+        if selected and (row := next(rows, None)) is not None:
+            self.reveal(range(row, row + 2), margin=0)
 
     def action_move(self, by: int) -> None:
         """Selects the next tensor: those of one storage come together, newest storage first."""

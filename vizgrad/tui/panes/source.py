@@ -13,6 +13,8 @@ from functools import lru_cache
 from itertools import accumulate, groupby, pairwise
 from pathlib import PurePath
 
+from rich.cells import cell_len
+
 from vizgrad.render import words
 from vizgrad.render.cells.source import Mark, source_lines, source_marks
 from vizgrad.render.cells.spans import Line, Span, clipped, spread, width_of, wrapped
@@ -39,6 +41,13 @@ def _roles(text: str) -> list[list[str]]:
 def _spans(text: str, roles: list[str]) -> Line:
     runs = groupby(zip(text, roles, strict=True), lambda pair: pair[1])
     return [Span("".join(c for c, _ in run).replace("\t", "    "), role) for role, run in runs]
+
+
+def _note(mark: Mark, room: int) -> Line:
+    """The longest wording that fits, if any does."""
+    wordings = [mark.note, *["saved"] * (mark.glyph == "◆")]
+    fitting = [mark.span()._replace(text=text) for text in wordings if cell_len(text) < room]
+    return fitting[:1]
 
 
 def highlighted(text: str) -> list[Line]:
@@ -79,32 +88,32 @@ class SourcePane(Pane):
 
         marks = source_marks(state, self.playhead.flags, self.file)
         rows = [[line] for line in _unmarked(text, width)]
-        for number in {current, *marks}:
-            if 0 < number <= len(rows):
-                rows[number - 1] = self._marked(
-                    text, number, marks.get(number), width, number == current
-                )
-        story = sorted({current, *(number for number, mark in marks.items() if mark.urgent)})
-        story = [number for number in story if 0 < number <= len(rows)]
-        if story and not self._is_browsing:
-            self._close_gaps(rows, story)
+        marked = [number for number in sorted({current, *marks}) if 0 < number <= len(rows)]
+        story = [number for number in marked if number == current or marks[number].urgent]
+        for most_rows in range(_MOST_WRAPS, 0, -1):  # lines give way until the story fits
+            for number in marked:
+                most = most_rows if number in story else 1
+                rows[number - 1] = self._marked(text, number, marks.get(number), width, most)
+            if not story or self._is_browsing or self._close_gaps(rows, story):
+                break
         tops = list(accumulate(map(len, rows), initial=0))
         self._tops = tops
         self._current = range(tops[current - 1], tops[current]) if current in story else range(0)
         self._story = range(tops[story[0] - 1], tops[story[-1]]) if story else range(0)
         return [line for row in rows for line in row]
 
-    def _close_gaps(self, rows: list[list[Line]], story: list[int]) -> None:
-        """Leaves out the lines between the marked ones, if that lets them all be seen at once."""
+    def _close_gaps(self, rows: list[list[Line]], story: list[int]) -> bool:
+        """Leaves out lines between the marked ones. Says whether all can now be seen at once."""
         gaps = sorted((range(a, b - 1) for a, b in pairwise(story) if b - a > 2), key=len)
         excess = sum(map(len, rows[story[0] - 1 : story[-1]])) - self.size.height
         if excess > sum(len(gap) - 1 for gap in gaps):
-            return
+            return False
         while excess > 0:
             gap = gaps.pop()
             rows[gap.start : gap.stop] = [[] for _ in gap]
             rows[gap.start] = [[Span(f"{'⋮':>{len(str(len(rows))) + 1}}", "faint")]]
             excess -= len(gap) - 1
+        return True
 
     def _typed(self) -> str:
         """The console's entries, one a line."""
@@ -115,9 +124,10 @@ class SourcePane(Pane):
         return "".join(re.sub(r"\n\s*", " ", entry.strip()) + "\n" for entry in entries)
 
     def _marked(
-        self, text: str, number: int, mark: Mark | None, width: int, is_current: bool
+        self, text: str, number: int, mark: Mark | None, width: int, most_rows: int
     ) -> list[Line]:
         site = self.playhead.state.now.site
+        is_current = number == words.line_of(words.present(self.playhead.state))[1]
         lines = source_lines(text)
         code, roles = lines[number - 1], list(_roles(text)[number - 1])
         if is_current and site is not None and site.span is not None:
@@ -132,17 +142,16 @@ class SourcePane(Pane):
         ]
         indent = width_of(gutter)
         body = _spans(code, roles)
-        if is_current or (mark and mark.urgent):
-            first_row, *rest = wrapped(body, width - indent, 4)[:_MOST_WRAPS]
-            rows = [gutter + first_row, *([Span(" " * indent), *row] for row in rest)]
-        else:
-            rows = [gutter + body]
-        note = [mark.span()._replace(text=mark.note)] if mark else []
-        if mark and width_of(rows[-1]) + width_of(note) >= width and mark.glyph == "◆":
-            note = [note[0]._replace(text="saved")]
-        if mark and width_of(rows[-1]) + width_of(note) >= width:
-            rows += [[]] if mark.urgent else []
-            note = [mark.span()._replace(text=f"╰ {mark.note}")] if mark.urgent else []
+        first_row, *rest = wrapped(body, width - indent, 4) if most_rows > 1 else [body]
+        rows = [gutter + first_row, *([Span(" " * indent), *row] for row in rest[: most_rows - 1])]
+        rows[-1] += [Span("…", "dim")] * (len(rest) >= most_rows)
+        note = _note(mark, width - width_of(rows[-1])) if mark else []
+        if mark and mark.urgent and not note:
+            if most_rows > 1:
+                rows.append([])
+                note = [mark.span()._replace(text=f"╰ {mark.note}")]
+            elif "STALE" in mark.note:  # worth more than the end of the code
+                note = [mark.span()._replace(text="STALE")]
         rows = [spread(row, note if row is rows[-1] else [], width) for row in rows]
         if is_current:
             return [[span._replace(role=f"{span.role} chosen") for span in row] for row in rows]
