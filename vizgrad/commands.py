@@ -107,6 +107,7 @@ def check(options: Namespace) -> int:
     from vizgrad.diagnose import exit_code
     from vizgrad.render.report import print_report, report_json
     from vizgrad.runner.execute import execute
+    from vizgrad.runner.interrupts import uninterrupted
 
     script, json_path, stderr = _script(options), options.json, sys.stderr
     rank = os.environ.get("RANK") if "TORCHELASTIC_RUN_ID" in os.environ else None
@@ -120,10 +121,16 @@ def check(options: Namespace) -> int:
     diagnosis = Diagnosis()
 
     def fold(events: list[ev.Event], values: dict[int, bytes]) -> None:
-        for event in events:
-            diagnosis.apply(event)
+        with uninterrupted():
+            for event in events:
+                diagnosis.apply(event)
 
-    execute(script, fold, values=False)
+    try:
+        execute(script, fold, values=False)
+    except RunError:
+        if diagnosis.findings:  # those from before vizgrad's own failure still stand
+            print_report(diagnosis, stderr)
+        raise
     if rank is not None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if not sys.stdout.closed:

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.traces import trace_of
 
 
@@ -119,3 +121,17 @@ def test_a_generator_is_placed_under_whoever_resumes_it(tmp_path):
     )
     moments = [m for m in map(trace.moment, range(trace.step_count)) if m.line == 4]
     assert [moment.stack[0].line for moment in moments] == [6, 6, 6, 6, 7]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for a, b in zip(x, x):\n    a * b",
+        "for a in x.exp().sin():\n    a * 2",
+        "for a in (x[i] for i in range(2)):\n    a * 2",
+        "[\n    a * b\n    for a, b in zip(x, x)\n]",
+    ],
+)
+def test_what_a_loop_goes_through_adds_no_iterations(tmp_path, loop):
+    trace = trace_of(f"import torch\nx = torch.ones(2, 1)\n{loop}\n", tmp_path)
+    assert iterations_of(trace, 4) == [(1,), (2,)]

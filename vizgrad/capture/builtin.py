@@ -288,7 +288,7 @@ class BuiltinRecorder:
         self, node: Node, grad: Any, results: Sequence[Any], ready: Sequence[Node], released: bool
     ) -> None:
         self.node_started(node, (grad,), ready)
-        for saved in node.saved_variables().values():
+        for saved in node.saves().values():
             self.unpacking(saved)
         self.node_finished(node, results, released)
 

@@ -6,9 +6,10 @@ are held here by a node of our own, named "Checkpoint".
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -40,8 +41,13 @@ class Checkpoints:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._regions: WeakKeyDictionary[object, Region] = WeakKeyDictionary()
-        self.open: list[Region] = []  # those in their first run
+        self.open_by_thread: dict[int, list[Region]] = {}  # no list is empty
         self._resumed: list[Region] = []
+
+    @property
+    def open(self) -> Sequence[Region]:
+        """This thread's regions that are in their first run."""
+        return self.open_by_thread.get(get_ident(), ())
 
     def began(self, key: object) -> None:
         """`key` stands for the checkpoint, and lives for as long as it can be run again."""
@@ -49,7 +55,7 @@ class Checkpoints:
         known.told = ev.NodeMade(known.id, "Checkpoint", ())
         self._journal.emit(known.told)
         self._regions[key] = Region(known.id)
-        self.open.append(self._regions[key])
+        self.open_by_thread.setdefault(get_ident(), []).append(self._regions[key])
 
     def reads(self, tensor: ev.TensorSeen, keep: Keep) -> None:
         for region in self.open:
@@ -93,7 +99,9 @@ class Checkpoints:
     def ended(self, key: object) -> None:
         region = self._regions.get(key)
         if self.open and self.open[-1] is region:
-            self.open.pop()
+            self.open_by_thread[get_ident()].pop()
+            if not self.open:
+                del self.open_by_thread[get_ident()]
             for storage, keep in region.reads.values():
                 if storage not in region.written:
                     keep(region.node)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from vizgrad.capture.identity import Known, next_serial
 from vizgrad.capture.journal import Journal
 from vizgrad.capture.saves import Change, Fingerprint, Slot
-from vizgrad.core import backend
+from vizgrad.core import backend, errors
 from vizgrad.core.accumulate import AccumulateGrad
 from vizgrad.core.graph import Node
 from vizgrad.core.options import CPU, device
@@ -181,9 +181,9 @@ class Describer:
             known.told = NodeMade(known.id, "AccumulateGrad", (), self.known(node.variable).id)
         else:
             if type(node) is CopySlices and node.inner:
-                inner = node.inner.name()
+                inner = errors.node_name(node.inner)
             known.told = NodeMade(known.id, kind.__name__, tuple(edges), 0, inner)
-            if saves := node.saved_variables():
+            if saves := node.saves():
                 self.unsaved.append((known.id, saves))
         self._emit(known.told)
         return ()
@@ -207,7 +207,7 @@ class Describer:
         nodes, self.postponed = self.postponed, {}
         for known, infos in nodes.values():
             node: Node | None = known()
-            saves = {} if node is None else node.saved_variables()
+            saves = {} if node is None else node.saves()
             for info in infos:
                 if (saved := saves.get(info.name)) is not None and saved.tensor is not None:
                     self._follow(info, saved.tensor, saved)

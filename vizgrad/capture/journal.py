@@ -29,14 +29,13 @@ Sink = Callable[[list[ev.Event], dict[int, bytes]], None]
 # Also the loops' iterations, the depth of the ongoing call, the library entered, and the module.
 Located = tuple[Location, tuple[int, ...], int, CodeType | None, tuple[str, str]]
 
-_BATCH = 2000  # events
-
 
 class Journal:
     def __init__(self, sink: Sink, *, values: bool = True, gpu_values: bool = False) -> None:
         self._sink = sink
         self.events: list[ev.Event] = []
         self.emit = self.events.append
+        self.batch = 2000  # events that are sent together
         self.lock = threading.RLock()
         self.snapshots = Snapshots() if values else None
         self.gpu_values = gpu_values  # reading them makes the host wait for the device
@@ -144,7 +143,7 @@ class Journal:
         step = ev.Step("node", location.id, self._step.call, iterations, grad=grad)
 
         def open_step() -> None:
-            if self._step is step and len(self.events) < _BATCH:  # nothing has come between
+            if self._step is step and len(self.events) < self.batch:  # nothing has come between
                 self.step_count += 1
                 self.events.append(step)
                 if self.ids.dead:
@@ -162,7 +161,7 @@ class Journal:
         ):
             names.leave(before, self._step.call, location)
         names.results = ()
-        if len(self.events) >= _BATCH:
+        if len(self.events) >= self.batch:
             self.flush()
         self.location, self._step = location, step
         self.step_count += 1

@@ -55,7 +55,7 @@ class QuickRecorder(BuiltinRecorder):
         self, op: str, inputs: Sequence[Any], outputs: Sequence[Tensor], node: OpNode | None = None
     ) -> None:
         journal, by_address = self._journal, self._by_address
-        if node is None or journal.header is not self._header or journal.checkpoints.open:
+        if node is None or journal.header is not self._header or journal.checkpoints.open_by_thread:
             return super().computed(op, inputs, outputs)
         self._acquire()
         try:
@@ -143,7 +143,7 @@ class QuickRecorder(BuiltinRecorder):
         for slot in slots:
             kept = node.values[slot].tensor
             if kept is None or kept._storage.numpy_shared:
-                self.describe.unsaved.append((maker.id, node.saved_variables()))
+                self.describe.unsaved.append((maker.id, node.saves()))
                 self.describe.saves((tensor,))
                 return
         for slot in slots:
@@ -179,7 +179,7 @@ class QuickRecorder(BuiltinRecorder):
             or storage.numpy_shared
             or storage.serial in journal.saves.by_storage
             or journal.header is not self._header
-            or journal.checkpoints.open
+            or journal.checkpoints.open_by_thread
         ):
             return super().wrote(op, inputs, tensor)
         with self._lock:

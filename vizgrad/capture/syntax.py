@@ -9,6 +9,7 @@ import ast
 import linecache
 import warnings
 from dataclasses import dataclass
+from dis import opname
 from functools import lru_cache
 from itertools import islice
 from types import CodeType
@@ -86,7 +87,7 @@ class SourceFile:
             self._in_characters(_span(node)),
             self._text(node),
             self._subject(node),
-            self._loops(node, code),
+            self._loops(node, code, whole_statement or _asks_for_next(code, instruction)),
         )
         target = self._target(node)
         unpacked = isinstance(target, ast.Tuple | ast.List)
@@ -169,14 +170,22 @@ class SourceFile:
                     return next(t for t, v in zip(targets.elts, values, strict=True) if v is node)
         return None
 
-    def _loops(self, node: ast.AST, code: CodeType) -> tuple[int, ...]:
+    def _loops(self, node: ast.AST, code: CodeType, asks_for_next: bool) -> tuple[int, ...]:
+        """What a loop goes through is worked out once, outside it."""
         own_frame = code.co_name in ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
-        loops = [node.lineno] if isinstance(node, ast.For) else []
+        loops = [node.lineno] if isinstance(node, ast.For) and asks_for_next else []
+        within = set() if asks_for_next else {node}
         while (node := self._parents[node]) in self._parents and not isinstance(node, _SCOPES):
-            if isinstance(node, (ast.For, ast.While, *_COMPREHENSIONS)):
+            if isinstance(node, ast.While):
                 loops.append(node.lineno)
-            if own_frame and isinstance(node, _COMPREHENSIONS):
-                break
+            elif isinstance(node, (ast.For, *_COMPREHENSIONS)):
+                header = node if isinstance(node, ast.For) else node.generators[0]
+                if header.iter not in within:
+                    loops.append(node.lineno)
+                    if own_frame and not isinstance(node, ast.For):
+                        break
+            if within:
+                within.add(node)
         return tuple(reversed(loops))
 
     def _top_level_assignment(self, node: ast.AST) -> tuple[int, str] | None:
@@ -184,6 +193,12 @@ class SourceFile:
             case ast.Assign(targets=[ast.Name(id=name)], lineno=line):
                 return line, name
         return None
+
+
+def _asks_for_next(code: CodeType, instruction: int) -> bool:
+    while opname[code.co_code[instruction]] == "CACHE":
+        instruction -= 2
+    return opname[code.co_code[instruction]] == "FOR_ITER"
 
 
 def _span(node: ast.expr | ast.stmt) -> Span:

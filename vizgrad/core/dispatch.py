@@ -17,7 +17,7 @@ from vizgrad.core.nodes import OpNode, all_inference, start_node
 from vizgrad.core.options import CPU, device
 from vizgrad.core.storage import Storage
 from vizgrad.core.version import DISABLED, VariableVersion
-from vizgrad.ops import dtypes, evaluation, promotion
+from vizgrad.ops import dtypes, evaluation, overlap, promotion
 from vizgrad.ops.copies import SET, overwriting
 from vizgrad.ops.declaration import Array, Op, Tensor, ViewOp, array_context
 
@@ -151,8 +151,7 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
     state = modes.local.state
     target: Tensor = args[0]
     node = _start_write(op, args) if state.tracking else None
-    if op.overlap != "nothing":
-        _check_overlap(op, target, args, args[1:])
+    tangled = op.overlap != "nothing" and _check_overlap(op, target, args, args[1:])
     array: Any = _compute_plainly(op, args) if op.pointwise and op.write is None else None
     on_arrays = op.on_arrays
     if array is None or array.shape != target._array.shape:
@@ -166,7 +165,9 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
     listener = None if state.internal else probe.current
     if listener is not None:
         listener.writing(target, args)
-    if op.write is not None:
+    if tangled and overlap.write_in_order(op, args):
+        pass
+    elif op.write is not None:
         array_context().run(op.write, backend.module(where), *arrays)
     elif array.dtype is target._array.dtype:
         target._array[...] = array
@@ -190,7 +191,7 @@ def apply_view_inplace(op: ViewOp, args: Sequence[Any]) -> Tensor:
     target._take_window(target._alias_at(op.view(target._geometry(), *args[1:])))
     target._counter.bump()
     if node is not None:
-        _finish_write(node, target, on_arrays=False)
+        views.extend_history(target, node)
     target._tell(op.inplace_name)
     return target
 
@@ -330,7 +331,9 @@ def _suits_arrays(op: Op, args: Sequence[Any], result: Tensor) -> bool:
     return True
 
 
-def _check_overlap(op: Op, target: Tensor, args: Sequence[Any], sources: Sequence[Any]) -> None:
+def _check_overlap(op: Op, target: Tensor, args: Sequence[Any], sources: Sequence[Any]) -> bool:
+    """Refuse the overlaps that PyTorch can see, and say whether there may be others."""
+    tangled = False
     if target._strides is not None and layout.is_expanded(target._array.shape, target._strides):
         if op.if_expanded is None:
             raise errors.written_elements_overlap()
@@ -345,6 +348,8 @@ def _check_overlap(op: Op, target: Tensor, args: Sequence[Any], sources: Sequenc
             )
             if meeting == "partial" or (meeting == "full" and op.overlap == "at all"):
                 raise errors.source_overlaps_target()
+            tangled = tangled or meeting == "unknown"
+    return tangled
 
 
 def _check_fits(array: Array, target: Tensor) -> None:

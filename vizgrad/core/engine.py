@@ -210,8 +210,8 @@ def _conform(node: Node, index: int, grad: Gradient, meta: Meta) -> Gradient:
     array = as_array(grad)
     if array.shape != shape and not layout.broadcasts_to(shape, array.shape):
         raise RuntimeError(
-            f"Function {node.name()} returned an invalid gradient at index {index} - got "
-            f"{list(array.shape)} but expected shape compatible with {list(shape)}"
+            f"Function {errors.node_name(node)} returned an invalid gradient at index {index} - "
+            f"got {list(array.shape)} but expected shape compatible with {list(shape)}"
         )
     if not isinstance(grad, TensorImpl):
         return array_context().run(_conform_array, grad, shape, dtype)
@@ -219,8 +219,8 @@ def _conform(node: Node, index: int, grad: Gradient, meta: Meta) -> Gradient:
         return grad
     if grad._device is not where and shape and not isinstance(node, OpNode | CopySlices):
         raise RuntimeError(
-            f"Function {node.name()} returned an invalid gradient at index {index} - expected "
-            f"device {where} but got {grad._device}"
+            f"Function {errors.node_name(node)} returned an invalid gradient at index {index} - "
+            f"expected device {where} but got {grad._device}"
         )
     with modes.internal():
         return as_tensor(grad).sum_to_size(shape).to(where, dtypes.from_numpy(dtype))
@@ -238,14 +238,14 @@ def _refuse_nan(node: Node, results: Sequence[Gradient]) -> None:
             has_nan = grad is not None and bool(as_tensor(grad).isnan().any())
         if has_nan:
             raise RuntimeError(
-                f"Function '{node.name()}' returned nan values in its {index}th output."
+                f"Function '{errors.node_name(node)}' returned nan values in its {index}th output."
             )
 
 
 def _warn_of_origin(node: Node) -> None:
     stack = node.metadata.get("traceback_")
     errors.warn(
-        f"Error detected in {node.name()}. "
+        f"Error detected in {errors.node_name(node)}. "
         + (
             f"Traceback of forward call that caused the error:\n{''.join(stack)}"
             if stack

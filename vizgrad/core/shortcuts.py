@@ -250,7 +250,12 @@ def _gradients(node: Any, grad: Any) -> list[Any] | None:
     for slot in node.saved_slots:
         saved = values[slot]
         tensor = saved.tensor if type(saved) is SavedVariable else None
-        if tensor is None or saved.counter.value != saved.version or tensor._view is not None:
+        if (
+            tensor is None
+            or saved.counter.value != saved.version
+            or tensor._view is not None
+            or not (saved.was_leaf or saved.is_output or tensor._grad_fn)
+        ):
             return None
         values[slot] = tensor._array
     values[0], results = grad, []

@@ -67,6 +67,7 @@ class Run:
             if self._script.seed is not None:
                 for library in ("random", "numpy.random"):
                     importlib.import_module(library).seed(self._script.seed)
+            self._undo.callback(self.journal.numpy_writes.stop)
             self._start_engine()
             self._undo.enter_context(self._as_main())
             self._undo.enter_context(imports.edited(self._script.replacements))
@@ -110,7 +111,13 @@ class Run:
                 ) from error
             self.journal.raised(error)
             ended = ev.Ended(1)
-        self.journal.close(ended)
+        try:
+            self.journal.close(ended)
+        except LookupError:
+            if not ended.interrupted:  # or else Ctrl-C cut the telling of one call short
+                raise
+            self.journal.emit(ended)
+            self.journal.flush()
 
     def _start_engine(self) -> None:
         if self._engine == "kaldi":
