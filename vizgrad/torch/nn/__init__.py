@@ -23,10 +23,11 @@ from vizgrad.torch.nn.losses import (
 )
 from vizgrad.torch.nn.module import Module
 from vizgrad.torch.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, LayerNorm
-from vizgrad.torch.nn.parameter import Parameter
+from vizgrad.torch.nn.parameter import Buffer, Parameter
 from vizgrad.torch.nn.stateless import (
     ELU,
     GELU,
+    AvgPool1d,
     AvgPool2d,
     Dropout,
     Flatten,
@@ -47,12 +48,14 @@ from vizgrad.torch.nn.stateless import (
 __all__ = [
     "ELU",
     "GELU",
+    "AvgPool1d",
     "AvgPool2d",
     "BCELoss",
     "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "Buffer",
     "Conv1d",
     "Conv2d",
     "CrossEntropyLoss",

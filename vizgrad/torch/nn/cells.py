@@ -135,6 +135,10 @@ class LSTMCell(_Cell):
     _gates = 4
 
     def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, ...]:
+        if isinstance(hx, Tensor):
+            raise TypeError(
+                "lstm_cell(): argument 'hx' (position 2) must be tuple of Tensors, not Tensor"
+            )
         hidden, cell = (None, None) if hx is None else hx
         return self._run(input, {"hx[0]": hidden, "hx[1]": cell})
 

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from vizgrad.core.tensor import Tensor
-from vizgrad.torch.nn.module import Module, _type_name
+from vizgrad.torch.nn.members import _type_name
+from vizgrad.torch.nn.module import Module
 from vizgrad.torch.nn.parameter import Parameter
 
 

@@ -1,12 +1,14 @@
-"""Running a module's forward with its hooks around it."""
+"""A module's hooks, and running its forward with them around it."""
 
 from __future__ import annotations
 
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from vizgrad.core.graph import RemovableHandle
 from vizgrad.core.modes import is_grad_enabled
 from vizgrad.core.tensor import Tensor
 from vizgrad.torch.autograd import Function
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from vizgrad.torch.nn.module import Module
 
 Grads = Sequence[Tensor | None]
+Callback = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,75 @@ class Hook:
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)
+
+
+Hooks = OrderedDict[int, Hook]
+
+
+class Hookable:
+    _forward_pre_hooks: Hooks
+    _forward_hooks: Hooks
+    _backward_pre_hooks: Hooks
+    _backward_hooks: Hooks
+    _state_dict_pre_hooks: Hooks
+    _state_dict_hooks: Hooks
+    _load_state_dict_pre_hooks: Hooks
+    _load_state_dict_post_hooks: Hooks
+
+    def __init__(self) -> None:
+        vars(self).update({name: OrderedDict() for name in Hookable.__annotations__})
+
+    def register_forward_pre_hook(
+        self, hook: Callback, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        return _add_hook(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Callback,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> RemovableHandle:
+        return _add_hook(self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(
+        self, hook: Callback, prepend: bool = False
+    ) -> RemovableHandle:
+        return _add_hook(self._backward_pre_hooks, Hook(hook), prepend)
+
+    def register_full_backward_hook(self, hook: Callback, prepend: bool = False) -> RemovableHandle:
+        return self._add_backward_hook(Hook(hook), prepend)
+
+    def register_backward_hook(self, hook: Callback) -> RemovableHandle:
+        return self._add_backward_hook(Hook(hook, full=False), False)
+
+    def _add_backward_hook(self, hook: Hook, prepend: bool) -> RemovableHandle:
+        if any(other.full != hook.full for other in self._backward_hooks.values()):
+            raise RuntimeError(
+                "Cannot use both regular backward hooks and full backward hooks on a single "
+                "Module. Please use only one of them."
+            )
+        return _add_hook(self._backward_hooks, hook, prepend)
+
+    def register_state_dict_pre_hook(self, hook: Callback) -> RemovableHandle:
+        return _add_hook(self._state_dict_pre_hooks, Hook(hook))
+
+    def register_state_dict_post_hook(self, hook: Callback) -> RemovableHandle:
+        return _add_hook(self._state_dict_hooks, Hook(hook))
+
+    def register_load_state_dict_pre_hook(self, hook: Callback) -> RemovableHandle:
+        return _add_hook(self._load_state_dict_pre_hooks, Hook(hook))
+
+    def register_load_state_dict_post_hook(self, hook: Callback) -> RemovableHandle:
+        return _add_hook(self._load_state_dict_post_hooks, Hook(hook))
+
+
+def _add_hook(hooks: Hooks, hook: Hook, prepend: bool = False) -> RemovableHandle:
+    handle = RemovableHandle(cast("dict[int, Callback]", hooks), hook)
+    hooks.move_to_end(handle.id, last=not prepend)
+    return handle
 
 
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

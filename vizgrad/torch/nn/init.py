@@ -1,4 +1,4 @@
-"""Ways to fill a parameter before training. Each is one write, hidden from autograd."""
+"""Ways to fill a parameter before training. Their writes are hidden from autograd."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import math
 import warnings
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from vizgrad.core.generator import Generator
 from vizgrad.core.modes import no_grad
 from vizgrad.core.tensor import Tensor
-from vizgrad.ops.unsupported import refuse_other_names
-from vizgrad.torch.factories import eye
+from vizgrad.ops.unsupported import Unsupported, refuse_other_names
+from vizgrad.torch.factories import empty_like, eye
 
 __all__ = [
     "calculate_gain",
@@ -20,6 +22,8 @@ __all__ = [
     "kaiming_uniform_",
     "normal_",
     "ones_",
+    "orthogonal_",
+    "trunc_normal_",
     "uniform_",
     "xavier_normal_",
     "xavier_uniform_",
@@ -50,6 +54,42 @@ def normal_(
 ) -> Tensor:
     with no_grad():
         return tensor.normal_(mean, std, generator=generator)
+
+
+def trunc_normal_(
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Draws again wherever a value falls outside [a, b]."""
+    low, high = (math.erf((bound - mean) / (std * math.sqrt(2))) for bound in (a, b))
+    if (high - low) / 2 <= 0.3:  # PyTorch has another method for these.
+        raise Unsupported("trunc_normal_ with bounds that keep under 30% of the draws")
+    with no_grad():
+        values = tensor.normal_(mean, std, generator=generator)
+        while not (inside := (values >= a) & (values <= b)).all():
+            values = values.where(
+                inside, empty_like(tensor).normal_(mean, std, generator=generator)
+            )
+        return tensor if values is tensor else tensor.copy_(values)
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
+    if tensor.ndim < 2:
+        raise ValueError("Only tensors with 2 or more dimensions are supported")
+    if not tensor.numel():
+        return tensor
+    draws = tensor.new_empty(len(tensor), tensor.numel() // len(tensor))
+    matrix = draws.normal_(generator=generator)._host_array()
+    is_wide = matrix.shape[0] < matrix.shape[1]
+    basis, triangle = np.linalg.qr(matrix.T if is_wide else matrix)
+    basis *= np.sign(triangle.diagonal())  # QR alone would favour some directions.
+    values = (basis.T if is_wide else basis).reshape(tensor.shape)
+    with no_grad():
+        return tensor.copy_(tensor.new_tensor(values)).mul_(gain)
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

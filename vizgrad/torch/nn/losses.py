@@ -1,10 +1,9 @@
-"""Losses as modules. `size_average` and `reduce` are PyTorch's old spellings of `reduction`."""
+"""Losses as modules."""
 
 from __future__ import annotations
 
-import warnings
-
 from vizgrad.core.tensor import Tensor
+from vizgrad.ops.losses import reduction_name
 from vizgrad.torch.nn import functional as F
 from vizgrad.torch.nn.module import Module
 
@@ -14,14 +13,7 @@ class _Loss(Module):
         self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
     ) -> None:
         super().__init__()
-        if size_average is not None or reduce is not None:
-            reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
-            warnings.warn(
-                "size_average and reduce args will be deprecated, please use "
-                f"reduction='{reduction}' instead.",
-                stacklevel=2,
-            )
-        self.reduction = reduction
+        self.reduction = reduction_name(size_average, reduce, reduction)
 
 
 class _WeightedLoss(_Loss):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from vizgrad.core.tensor import Tensor
+from vizgrad.ops.arguments import integers
 from vizgrad.torch.nn import functional as F
 from vizgrad.torch.nn.layers import Sizes, unusual
 from vizgrad.torch.nn.module import Module
@@ -165,6 +166,27 @@ class MaxPool1d(_MaxPool):
 
 class MaxPool2d(_MaxPool):
     _function = F.max_pool2d
+
+
+class AvgPool1d(_Function):
+    _function = F.avg_pool1d
+    _unprinted = ("ceil_mode", "count_include_pad")
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        super().__init__(
+            kernel_size=integers(kernel_size),
+            stride=integers(kernel_size if stride is None else stride),
+            padding=integers(padding),
+            ceil_mode=ceil_mode,
+            count_include_pad=count_include_pad,
+        )
 
 
 class AvgPool2d(_Function):

@@ -12,7 +12,8 @@ from typing import Any
 from vizgrad.core.modes import enable_grad, no_grad
 from vizgrad.core.tensor import Tensor
 from vizgrad.ops.unsupported import Unsupported
-from vizgrad.torch.nn.module import _type_name, clear_grads
+from vizgrad.torch.nn.members import _type_name
+from vizgrad.torch.nn.module import clear_grads
 
 Group = dict[str, Any]
 State = dict[str, Any]
