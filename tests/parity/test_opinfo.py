@@ -3,6 +3,8 @@
 `python -m tests.support.opinfo` makes every comparison on every sample.
 """
 
+import sys
+
 import pytest
 
 from tests.support import opinfo
@@ -14,10 +16,11 @@ KNOWN_MISSES = {
     ("div", "float16"): 2,
     ("sort", "bool"): 1,
     ("sort", "float16"): 1,
-    ("topk", "int64"): 7,
     ("nn.functional.layer_norm", "float32"): 1,
     ("nn.functional.normalize", "float16"): 2,
 }
+if sys.platform != "linux":  # Other C++ libraries break ties in other ways.
+    KNOWN_MISSES["topk", "int64"] = 7
 STRUCTURE = ["strides", "nodes", "saved", "method", "in-place", "out", "stale-errors"]
 
 each_operator = pytest.mark.parametrize("name", opinfo.OPERATORS)

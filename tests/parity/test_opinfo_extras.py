@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support import opinfo
+from tests.support.both_engines import skip_unless_avx
 from vizgrad import torch as ours
 
 LINES = Path(__file__).with_name("operator_calls.txt").read_text().splitlines()
@@ -62,13 +63,6 @@ def outcome(engine, call):
     return [facts, [str(each.message).split(" (Triggered")[0] for each in caught]]
 
 
-@pytest.fixture(scope="module")
-def talkative_pytorch(pytorch):
-    pytorch.set_warn_always(True)
-    yield pytorch
-    pytorch.set_warn_always(False)
-
-
 @pytest.mark.parametrize("call", CALLS)
 def test_a_call_comes_out_as_on_pytorch(talkative_pytorch, call):
     opinfo.compare(outcome(ours, call), outcome(talkative_pytorch, call), "float32")
@@ -111,3 +105,29 @@ def test_short_sums_match_to_the_last_bit(pytorch, length):
     mine, theirs = ours.from_numpy(rows), pytorch.from_numpy(rows)
     assert mine.sum(1).tolist() == theirs.sum(1).tolist()
     assert mine.mean().item() == theirs.mean().item()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "r(3, 5).add(r(3, 5), alpha=-0.1)",
+        "r(3, 5).sub_(r(3, 5), alpha=0.1)",
+        "r(3, 5).lerp(r(3, 5), 0.1)",
+        "r(3, 5).lerp(r(3, 5), 0.9)",
+        "r(3, 5) ** 3",
+        "r(2, 3, 4) @ r(2, 4, 3)",
+    ],
+)
+def test_small_arithmetic_matches_to_the_last_bit(pytorch, call):
+    skip_unless_avx(pytorch)
+    assert eval(call, {}, Names(ours)).tolist() == eval(call, {}, Names(pytorch)).tolist()
+
+
+def test_topk_breaks_ties_as_pytorch_does(pytorch):
+    skip_unless_avx(pytorch)
+    rng = np.random.default_rng(0)
+    for length in range(1, 60):
+        rows, k = rng.integers(0, 4, (3, length)), int(rng.integers(0, length + 1))
+        for largest in True, False:
+            picks = [t.tensor(rows).topk(k, 1, largest)[1].tolist() for t in (ours, pytorch)]
+            assert picks[0] == picks[1], (rows, k)

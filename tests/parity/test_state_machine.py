@@ -4,6 +4,7 @@ VIZGRAD_PROGRAMS=20000 runs more of them than CI does.
 """
 
 import os
+import re
 
 import numpy as np
 from hypothesis import settings
@@ -19,7 +20,7 @@ VIEWS = [
     "{a}.flatten()", "{a}.contiguous()", "{a}.squeeze()", "{a}.unsqueeze(-1)", "{a}.diagonal()",
     "{a}.expand(2, *{a}.shape)", "{a}.as_strided((2, 2), (1, 1), 0)", "{a}.unfold(-1, 2, 1)",
     "{a}.narrow(-1, 0, 1)", "{a}.unbind()[0]", "{a}.split(2, -1)[0]", "{a}.chunk(2)[-1]",
-    "next(iter({a}))", "{a}.view_as({a})", "{a}.movedim(0, -1)",
+    "next(iter({a}))", "{a}.view_as({a})", "{a}.movedim(0, -1)", "Identity.apply({a})",
 ]  # fmt: skip
 ALIASES = [
     "{a}.detach()", "{a}.data", "{a}.clone()", "{a}.double()", "{a}.float()", "copy.deepcopy({a})",
@@ -30,7 +31,8 @@ RESULTS = [
     "{a} * {b}", "{a} + {b}", "{a} - {b}", "{a} * 2", "{a} + 1", "1 - {a}", "{a} / 2", "{a}.tanh()",
     "{a}.sigmoid()", "{a}.sin()", "{a}.relu()", "{a} ** 2", "{a}.sum()", "{a}.clamp(-0.9, 0.9)",
     "torch.where({a} > 0.1, {a}, {b})", "{a}[[0, 0]]", "{a}[{a} > 0.1]", "{a} @ {a}.t()",
-    "torch.cat([{a}, {b}])", "{a}.masked_fill({a} > 0.1, 2.0)",
+    "torch.cat([{a}, {b}])", "{a}.masked_fill({a} > 0.1, 2.0)", "Square.apply({a})",
+    "{a}.softmax(-1)", "{a}.max(-1)[0]", "{a}.abs()",
 ]  # fmt: skip
 WRITES = [
     "{a}.mul_(2.0)", "{a}.add_(1)", "{a} /= 2.0",
@@ -40,7 +42,9 @@ WRITES = [
     "{a}[{a} > 0.1] = 0", "{a}.clamp_(-0.9, 0.9)", "{a}.masked_fill_({a} > 0.1, 2.0)",
     "torch.add({b}, 1, out={a})", "{a}.data.mul_(2)", "{a}.detach().add_(1)",
     "{a}[..., :1] = {b}.sum()",
+    "TanhInPlace.apply({a})", "F.leaky_relu_({a})", "{a}.detach().numpy()[...] *= 2",
 ]  # fmt: skip
+RESHAPES = ["{a}.transpose_(0, -1)", "{a}.unsqueeze_(0)", "{a}.squeeze_()"]
 CHANGES = [
     "{a}.detach_()", "{a}.requires_grad_()", "{a}.requires_grad = False", "{a}.retain_grad()",
     # PyTorch 2.13.0 crashes if a view's history is rebuilt in the middle of register_hook.
@@ -55,6 +59,7 @@ BACKWARDS = [
     "torch.autograd.grad({a}.sum(), {b}, retain_graph=True)",
 ]  # fmt: skip
 MODES = ["{}"] * 6 + ["with torch.no_grad(): {}"] * 2 + ["with torch.inference_mode(): {}"]
+MODES += ["with packing: {}"]
 
 
 def calls(templates):
@@ -65,14 +70,28 @@ def calls(templates):
     return st.tuples(st.sampled_from(choices), st.integers(0, 255))
 
 
-def undefined(a, b, template):
-    """Overlaps that PyTorch does not refuse give values that depend on its order of writing."""
-    shape, strides = a.shape, a.stride()
-    if layout.may_overlap_itself(shape, strides) and not layout.is_expanded(shape, strides):
+def comparable(statement, a, b):
+    """False where PyTorch's outcome is undefined, a failed assertion, or a known difference."""
+    if ".apply" in statement and a.is_inference():
+        return False  # PyTorch gives the result a history, and then ignores it.
+    if statement in RESHAPES:
+        return not a.retains_grad
+    if "{b}[-1]" in statement and not b.ndim:
+        return False  # PyTorch reads a size that is not there.
+    if statement not in WRITES:
         return True
-    if "{b}" not in template or a is b or not np.shares_memory(a._array, b._array):
+    shape, strides = a.shape, a.stride()
+    unexpanded = tuple(size if step else 1 for size, step in zip(shape, strides, strict=True))
+    if layout.may_overlap_itself(unexpanded, strides):
         return False
-    return a._storage is not b._storage or not (a.is_contiguous() and b.is_contiguous())
+    if "{b}" not in statement:
+        return True
+    if a is b:
+        return not layout.is_expanded(shape, strides)
+    if "out=" in statement and shape != b.shape:
+        return False
+    in_order = a._storage is b._storage and "out=" not in statement
+    return in_order or not np.shares_memory(a._array, b._array)
 
 
 class Programs(RuleBasedStateMachine):
@@ -89,10 +108,9 @@ class Programs(RuleBasedStateMachine):
         new = f"t{len(self.twins.program)}"
         names = self.operands(number)
         a, b = (self.twins.ours.names[names[key]] for key in "ab")
-        if "{new}" in template:
-            self.twins.run(template.format(new=new, **names), from_inference=a.is_inference())
-        elif template.split(": ", 1)[-1] not in WRITES or not undefined(a, b, template):
-            self.twins.run(template.format(**names))
+        if comparable(re.sub(r"^with .*?: ", "", template), a, b):
+            from_inference = "{new}" in template and a.is_inference()
+            self.twins.run(template.format(new=new, **names), from_inference)
 
     @initialize()
     def start(self):
@@ -106,7 +124,7 @@ class Programs(RuleBasedStateMachine):
     def compute(self, call):
         self.play(call)
 
-    @rule(call=calls(WRITES))
+    @rule(call=calls(WRITES + RESHAPES))
     def write(self, call):
         self.play(call)
 

@@ -9,6 +9,27 @@ import numpy as np
 
 from vizgrad import torch as builtin
 
+PRELUDE = """
+F = torch.nn.functional
+packing = torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach(), lambda t: t)
+
+class Identity(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x)
+    backward = staticmethod(lambda ctx, grad: grad * 3)
+
+class Square(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: ctx.save_for_backward(x) or x * x)
+    backward = staticmethod(lambda ctx, grad: 2 * grad * ctx.saved_tensors[0])
+
+class TanhInPlace(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark_dirty(x)
+        ctx.save_for_backward(x)
+        return x.tanh_()
+
+    backward = staticmethod(lambda ctx, grad: grad * (1 - ctx.saved_tensors[0] ** 2))
+"""
 START = """\
 x = torch.tensor([[0.5, -1.0, 1.5], [2.0, 0.25, -0.75]], requires_grad=True)
 y = x * 1
@@ -16,7 +37,12 @@ c = torch.tensor([[1.0, 2.0, -3.0], [0.5, -0.5, 4.0]])"""
 # Saved tensors, as opposed to saved sizes and numbers.
 SAVED = ["self", "other", "result", "condition", "mask", "exponent", "mat2", "tensor1", "tensor2"]
 # PyTorch gives these once in a process, so which program meets them is chance.
-ONCE = ("Using backward() with create_graph", "Converting a tensor", "The use of `x.T`")
+ONCE = (
+    "Using backward() with create_graph",
+    "Converting a tensor",
+    "The use of `x.T`",
+    "grad and param",
+)
 
 compiled = functools.cache(lambda source: compile(source, "<program>", "exec"))
 
@@ -32,12 +58,25 @@ def outcome(function, *args):
         return f"{type(error).__name__}: {first_line(error)}"
 
 
+def two_mistakes(ours, theirs):
+    """A known difference: given a wrong shape as well, PyTorch blames a spoilt view first."""
+    about_shape = re.search("[Dd]imension|size|shape", str(ours))
+    return about_shape and "another view of its base has been modified" in str(theirs)
+
+
+@functools.cache
+def prelude(torch):
+    names = {"torch": torch, "copy": copy, "np": np}
+    exec(PRELUDE, names)
+    return names
+
+
 class Side:
     """One engine, and the variables of the program so far."""
 
     def __init__(self, torch):
         self.torch = torch
-        self.names = {"torch": torch, "copy": copy, "np": np}
+        self.names = dict(prelude(torch))
 
     def run(self, source):
         with warnings.catch_warnings(record=True) as caught:
@@ -98,6 +137,12 @@ class Side:
             return tensor.grad
 
 
+def grad_layout(grad):
+    """A known difference: a gradient's offset and version depend on how PyTorch reused memory."""
+    strides = [step for step, size in zip(grad.stride(), grad.shape, strict=True) if size > 1]
+    return tuple(grad.shape), strides, str(grad.dtype)
+
+
 class Twins:
     def __init__(self, pytorch):
         self.ours, self.theirs = Side(builtin), Side(pytorch)
@@ -114,8 +159,9 @@ class Twins:
     def run(self, source, from_inference=False):
         """Run one statement on both. Returns the error that both gave, or None."""
         self.program.append(source)
-        theirs = self.theirs.run(source)
-        self.agree("outcome", self.ours.run(source), theirs)
+        theirs, ours = self.theirs.run(source), self.ours.run(source)
+        if not two_mistakes(ours[0], theirs[0]):
+            self.agree("outcome", ours, theirs)
         if from_inference:
             self.align_newest()
         ours, expected = self.ours.state(), self.theirs.state()
@@ -148,7 +194,7 @@ class Twins:
         grad, expected = outcome(self.ours.grad, ours), outcome(self.theirs.grad, theirs)
         if isinstance(expected, self.theirs.torch.Tensor) and isinstance(grad, builtin.Tensor):
             self.same_values(f"{name}.grad", grad, expected)
-            grad, expected = self.ours.layout(grad)[:4], self.theirs.layout(expected)[:4]
+            grad, expected = grad_layout(grad), grad_layout(expected)
         self.agree(f"{name}.grad", grad, expected)
 
     def compare_all(self):

@@ -23,6 +23,7 @@ class AccumulateGrad(Node):
     """It owns its leaf, and the leaf knows it only weakly, so it lives as long as some graph."""
 
     __slots__ = ("variable",)
+    __module__ = "builtins"  # PyTorch's node classes print with no module.
 
     def __init__(self, variable: Tensor) -> None:
         super().__init__((), (meta_of(variable),))

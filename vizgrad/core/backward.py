@@ -9,6 +9,7 @@ from vizgrad.core import errors, modes
 from vizgrad.core.engine import GraphTask
 from vizgrad.core.graph import Link, Node
 from vizgrad.ops.declaration import Tensor
+from vizgrad.ops.unsupported import Unsupported
 
 
 class GradientEdge(NamedTuple):
@@ -18,7 +19,7 @@ class GradientEdge(NamedTuple):
     output_nr: int
 
 
-Inputs = Tensor | GradientEdge | Sequence[Tensor | GradientEdge]
+Inputs = Tensor | GradientEdge | Sequence[Tensor | GradientEdge] | dict[str, Tensor]
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
 
@@ -55,10 +56,12 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool | None = None,
-    *,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
+) -> Any:
     """Return the gradients of `outputs` with respect to `inputs`, and leave `.grad` alone."""
+    if is_grads_batched:
+        raise Unsupported("autograd.grad(is_grads_batched=True)")
     if materialize_grads and allow_unused is False:
         raise ValueError(
             "Expected allow_unused to be True or not passed when materialize_grads=True, "
@@ -81,7 +84,7 @@ def grad(
                 f"The differentiated Tensor at index {index} appears to not have been used in the "
                 "graph. Set allow_unused=True if this is the desired behavior."
             )
-    return tuple(results)
+    return dict(zip(inputs, results, strict=True)) if isinstance(inputs, dict) else tuple(results)
 
 
 def _several(value: Any) -> tuple[Any, ...]:

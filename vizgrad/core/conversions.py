@@ -83,6 +83,7 @@ class Conversions(Variable):
         return announce("view", (self,), self._alias_at(geometry, dtype.numpy))
 
     numpy = exchange.to_numpy
+    _from_numpy = staticmethod(exchange.from_numpy)
     __array_priority__ = 1000
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> NDArray[Any]:

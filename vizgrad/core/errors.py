@@ -15,9 +15,14 @@ if TYPE_CHECKING:
     from vizgrad.core.graph import Node
 
 
+def node_name(node: Node) -> str:
+    """Asks the class, because a custom Function may keep a `ctx.name` of its own."""
+    return type(node).name(node)
+
+
 def forward_name(node: Node) -> str:
     """`ExpBackward0` becomes `Exp`, and `PowBackward1` becomes `Pow1`."""
-    return re.sub(r"Backward(?:0|(\d*))$", r"\1", node.name())
+    return re.sub(r"Backward(?:0|(\d*))$", r"\1", node_name(node))
 
 
 def modified_in_place(
@@ -48,6 +53,13 @@ def graph_already_freed() -> RuntimeError:
         "when you call .backward() or autograd.grad(). Specify retain_graph=True if you need to "
         "backward through the graph a second time or if you need to access saved tensors after "
         "calling backward."
+    )
+
+
+def saved_tensor_detached() -> RuntimeError:
+    return RuntimeError(
+        "Trying to use a saved tensor that has been detached in-place, i.e. with .detach_()."
+        "This is not supported, please use out-of-place `.detach()` instead"
     )
 
 

@@ -13,8 +13,9 @@ from vizgrad.core.options import CPU
 from vizgrad.core.saved import SavedVariable
 from vizgrad.core.tensor import Tensor
 from vizgrad.core.variable import from_array
-from vizgrad.core.views import rebase_history
+from vizgrad.core.views import check_inplace, rebase_history
 from vizgrad.ops import dtypes
+from vizgrad.ops.declaration import parameters
 
 _NOT_A_TENSOR: Meta = ((), dtypes.float32.numpy, CPU)
 
@@ -29,7 +30,7 @@ class FunctionCtx(Node):
         self.needs_input_grad = tuple(isinstance(a, Tensor) and a.requires_grad for a in args)
         self._is_tensor = [isinstance(arg, Tensor) for arg in args]
         self._tensor_outputs: list[bool] = []
-        self._to_save: Sequence[Tensor | None] = ()
+        self.to_save: Sequence[Tensor | None] | None = None
         self._saved: list[SavedVariable | None] | None = []
         self._dirty: Sequence[Tensor] = ()
         self._non_differentiable: Sequence[Tensor] = ()
@@ -37,7 +38,7 @@ class FunctionCtx(Node):
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for backward, with a version check. A plain attribute gets none."""
-        self._to_save = tensors
+        self.to_save = tensors
 
     def mark_dirty(self, *args: Tensor) -> None:
         """Declare inputs that forward wrote to. It must also return them."""
@@ -60,7 +61,7 @@ class FunctionCtx(Node):
             raise errors.graph_already_freed()
         return tuple(self._saved)
 
-    def saved_variables(self) -> dict[str, SavedVariable]:
+    def saves(self) -> dict[str, SavedVariable]:
         return {f"saved_tensors[{at}]": each for at, each in enumerate(self._saved or ()) if each}
 
     def release_variables(self) -> None:
@@ -74,12 +75,19 @@ class FunctionCtx(Node):
                     grads, self.metas, self._tensor_outputs, strict=True
                 )
             ]
-        returned = self._function.backward(self, *grads)
+        function, name = self._function, errors.node_name(self)
+        has_vjp = function.vjp is not Function.vjp
+        if has_vjp and function.backward is not Function.backward:
+            raise RuntimeError(
+                "Implementing both 'backward' and 'vjp' for a custom Function is not allowed. "
+                "You should only implement one of them."
+            )
+        returned = (function.vjp if has_vjp else function.backward)(self, *grads)
         results = list(returned) if isinstance(returned, tuple) else [returned]
         expected = len(self._is_tensor)
         if len(results) < expected or any(extra is not None for extra in results[expected:]):
             raise RuntimeError(
-                f"function {self.name()} returned an incorrect number of gradients (expected "
+                f"function {name} returned an incorrect number of gradients (expected "
                 f"{expected}, got {len(results)})"
             )
         for position, (result, is_tensor) in enumerate(
@@ -87,7 +95,7 @@ class FunctionCtx(Node):
         ):
             if result is not None and not is_tensor:
                 raise RuntimeError(
-                    f"function {self.name()} returned a gradient different than None at position "
+                    f"function {name} returned a gradient different than None at position "
                     f"{position}, but the corresponding forward input was not a Variable"
                 )
             if result is not None and not isinstance(result, Tensor):
@@ -108,7 +116,8 @@ class Function:
     _context: ClassVar[type[FunctionCtx]]
 
     def __init_subclass__(cls) -> None:
-        cls._context = type(f"{cls.__name__}Backward", (FunctionCtx,), {"_function": cls})
+        members = {"_function": cls, "__module__": "torch.autograd.function"}
+        cls._context = type(f"{cls.__name__}Backward", (FunctionCtx,), members)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         raise RuntimeError(
@@ -135,15 +144,17 @@ class Function:
             "autograd.Function to use it with backward mode AD."
         )
 
+    vjp = backward
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         separate = cls.setup_context is not Function.setup_context
         if separate:
             bound = inspect.signature(cls.forward).bind(*args, **kwargs)
             bound.apply_defaults()
-            args = bound.args
-        elif kwargs:
-            raise TypeError("apply() takes no keyword arguments")
+            args, kwargs = bound.args, bound.kwargs
+        if kwargs:
+            args = _by_position(cls.forward, args, kwargs, takes_ctx=not separate)
         ctx = cls._context(args)
         tracked = modes.local.state.tracking and any(ctx.needs_input_grad)
         if tracked:
@@ -159,7 +170,7 @@ class Function:
         )
         if tracked:
             _save(ctx)
-        ctx._to_save = ctx._dirty = ctx._non_differentiable = ()
+        ctx.to_save, ctx._dirty, ctx._non_differentiable = None, (), ()
         if probe.current is not None:
             tensors = [output for output in outputs if isinstance(output, Tensor)]
             probe.current.computed(f"{cls.__name__}.apply", args, tensors)
@@ -167,6 +178,25 @@ class Function:
             for name, value in list(vars(ctx).items()):
                 vars(ctx)[name] = _keep(ctx, name, value)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+
+
+def _by_position(
+    forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], takes_ctx: bool
+) -> tuple[Any, ...]:
+    """Backward returns gradients by position, so every keyword must stand for one."""
+    names = parameters(forward)[takes_ctx:]
+    for name in kwargs:
+        if name not in names:
+            raise TypeError(f"forward() got an unexpected keyword argument '{name}'")
+        if names.index(name) < len(args):
+            raise TypeError(f"forward() got multiple values for argument '{name}'")
+    rest = names[len(args) : max(map(names.index, kwargs)) + 1]
+    for name in rest:
+        if name not in kwargs:
+            raise TypeError(
+                f"forward() missing required argument: '{name}' (position {names.index(name)})"
+            )
+    return *args, *(kwargs[name] for name in rest)
 
 
 def _among(tensor: object, others: Sequence[object]) -> bool:
@@ -225,10 +255,11 @@ def _as_view(input: Tensor) -> Tensor:
 
 
 def _rebase_dirty(ctx: FunctionCtx, output: Tensor, output_nr: int) -> None:
-    if output.is_leaf and output.requires_grad:
+    if output.grad_fn_unsafe() is None and output.requires_grad:
         raise RuntimeError(
             "a leaf Variable that requires grad has been used in an in-place operation."
         )
+    check_inplace(output)
     if output.is_view() and len(ctx.metas) > 1:
         raise RuntimeError(
             "If your Function modifies inplace an input that is a view of another Tensor, your "
@@ -244,16 +275,21 @@ def _rebase_dirty(ctx: FunctionCtx, output: Tensor, output_nr: int) -> None:
 
 
 def _save(ctx: FunctionCtx) -> None:
-    for position, tensor in enumerate(ctx._to_save):
+    for position, tensor in enumerate(ctx.to_save or ()):
         if tensor is not None and not isinstance(tensor, Tensor):
             raise TypeError(
                 f"save_for_backward can only save variables, but argument {position} is of type "
                 f"{type(tensor).__name__}"
             )
-    ctx._saved = [
-        None if tensor is None else SavedVariable(tensor, is_output=tensor.grad_fn is ctx)
-        for tensor in ctx._to_save
-    ]
+    ctx._saved = [None if each is None else _saved(ctx, each) for each in ctx.to_save or ()]
+
+
+def _saved(ctx: FunctionCtx, tensor: Tensor) -> SavedVariable:
+    if tensor.is_view() and _among(tensor, ctx._dirty):
+        # Its own history now leads through its base, but it is still this node's output.
+        tensor = tensor._alias()
+        tensor.set_gradient_edge((ctx, 0))
+    return SavedVariable(tensor, is_output=tensor.grad_fn is ctx)
 
 
 def _keep(ctx: FunctionCtx, name: str, value: Any) -> Any:

@@ -62,6 +62,9 @@ class RemovableHandle:
     def __exit__(self, *exception: object) -> None:
         self.remove()
 
+    def __repr__(self) -> str:
+        return f"<torch.utils.hooks.RemovableHandle object at {id(self):#x}>"
+
 
 class NodeHooks:
     """Everything that wants to see a node's gradients, in the order that it is served."""
@@ -106,9 +109,12 @@ class Node:
     def release_variables(self) -> None:
         """Let go of saved tensors."""
 
-    def saved_variables(self) -> dict[str, SavedVariable]:
+    def saves(self) -> dict[str, SavedVariable]:
         """The tensors that are still saved, by the names of their `_saved_*` attributes."""
         return {}
+
+    def saved_variables(self) -> dict[str, SavedVariable]:
+        return self.saves()
 
     def name(self) -> str:
         return type(self).__name__
@@ -150,7 +156,8 @@ class Node:
         return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} object at {id(self):#x}>"
+        module = f"{type(self).__module__}.".removeprefix("builtins.")
+        return f"<{module}{type(self).__name__} object at {id(self):#x}>"
 
 
 def meta_of(tensor: TensorImpl) -> Meta:

@@ -165,10 +165,10 @@ class OpNode(Node):
             results.append(step and run(step[0], *step[1](values)))
         return results
 
-    def _unpack(self, value: Any) -> Any:
+    def _unpack(self, value: Any, for_formula: bool = True) -> Any:
         if type(value) is SavedList:
-            return [self._unpack(item) for item in value]
-        return value.unpack(self) if type(value) is SavedVariable else value
+            return [self._unpack(item, for_formula) for item in value]
+        return value.unpack(self, for_formula) if type(value) is SavedVariable else value
 
     def release_variables(self) -> None:
         if self.saved_slots or self.plan.frees:
@@ -176,7 +176,7 @@ class OpNode(Node):
                 self.values[slot] = _FREED
             self.saved_slots = None
 
-    def saved_variables(self) -> dict[str, SavedVariable]:
+    def saves(self) -> dict[str, SavedVariable]:
         found = {}
         for slot in self.saved_slots or ():
             name, value = self.plan.names[slot], self.values[slot]
@@ -199,14 +199,14 @@ class OpNode(Node):
             return value
         if name in self.plan.wraps and isinstance(value, int | float):
             return borrow(np.array(value))
-        value = self._unpack(value)
+        value = self._unpack(value, for_formula=False)
         return tuple(value) if isinstance(value, list) else value
 
 
 @cache
 def node_type(name: str) -> type[OpNode]:
     """Each kind of node has a class of its own, as `type(y.grad_fn).__name__` expects."""
-    members = {"__slots__": (), "name": lambda node: name}
+    members = {"__slots__": (), "__module__": "builtins", "name": lambda node: name}
     return type(name.rpartition("::")[2], (OpNode,), members)
 
 
@@ -242,7 +242,8 @@ def start_node(op: Op, args: Sequence[Any], inplace: bool = False) -> OpNode | N
 
 def all_inference(op: Op, args: Sequence[Any]) -> bool:
     """Among inference tensors alone, PyTorch does not consult autograd, whatever they require."""
-    if any(isinstance(args[position], NUMBERS) for position in op.differentiable):
+    wrapped = op.operands if op.name == "rsub" else op.differentiable
+    if any(isinstance(args[position], NUMBERS) for position in wrapped):
         return False  # That number stands for a normal tensor.
     return all(arg.is_inference() for arg in args if isinstance(arg, Tensor))
 

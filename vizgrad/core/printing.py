@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vizgrad.core import options
+from vizgrad.core import errors, options
 from vizgrad.ops import dtypes
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def _notes(tensor: Tensor) -> list[str]:
     except RuntimeError:  # A restricted view whose base was written has no valid history.
         return [*notes, "grad_fn=<Invalid>"]
     if node is not None:
-        notes.append(f"grad_fn=<{node.name().rpartition('::')[2]}>")
+        notes.append(f"grad_fn=<{errors.node_name(node).rpartition('::')[2]}>")
     elif tensor.requires_grad:
         notes.append("requires_grad=True")
     return notes

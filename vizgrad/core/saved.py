@@ -50,6 +50,7 @@ class SavedVariable:
         "is_read",
         "tensor",
         "version",
+        "was_leaf",
     )
 
     def __init__(self, tensor: Tensor, is_output: bool = False, is_read: bool = True) -> None:
@@ -61,6 +62,7 @@ class SavedVariable:
             counter.current_version()  # This raises too, in other words.
         self.is_output = is_output
         self.is_read = is_read
+        self.was_leaf = tensor._grad_fn is None
         self._packing: tuple[Any, Hook] | None = None
         # What the tensor's history was, if it is not kept whole: see `_restore_history`.
         self._history: tuple[Any, int] | None = None
@@ -105,7 +107,7 @@ class SavedVariable:
                 "in-place operations on the input to a pack hook."
             )
 
-    def unpack(self, owner: Node | None = None) -> Tensor:
+    def unpack(self, owner: Node | None = None, for_formula: bool = False) -> Tensor:
         """The tensor, with its history. `owner` is the node that saved it."""
         if probe.current is not None:
             probe.current.unpacking(self)
@@ -114,6 +116,10 @@ class SavedVariable:
             return self._restore_history(self._unpack_by_hook(), owner)
         if self._history is None:
             producer, output_nr = tensor.grad_fn, 0
+            if producer is None and not self.was_leaf:  # Since then, `detach_()` cut its history.
+                if for_formula:
+                    raise errors.saved_tensor_detached()
+                producer = owner
         else:
             tensor = self._restore_history(tensor, owner)
             producer, output_nr = tensor._grad_fn, tensor._output_nr
@@ -124,8 +130,13 @@ class SavedVariable:
     def unpack_array(self, owner: Node) -> Any:
         """Only the values, for a backward that builds no graph."""
         tensor = self.tensor
-        if tensor is None or self.counter.value != self.version or tensor._view is not None:
-            return self.unpack(owner)._array
+        if (
+            tensor is None
+            or self.counter.value != self.version
+            or tensor._view is not None
+            or not (self.was_leaf or self.is_output or tensor._grad_fn)
+        ):
+            return self.unpack(owner, for_formula=True)._array
         if probe.current is not None:
             probe.current.unpacking(self)
         return tensor._array

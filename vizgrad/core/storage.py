@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from vizgrad.core.options import device
+from vizgrad.core import backend
+from vizgrad.core.options import CPU, device
 from vizgrad.ops.declaration import Array
+from vizgrad.ops.unsupported import Unsupported
 
 
 class Storage:
@@ -40,5 +44,27 @@ class Storage:
             and np.may_share_memory(self.block, other.block)
         )
 
+    def _bytes(self) -> Array:
+        return backend.transfer(self.flat, self.device, CPU).view(np.uint8)
+
+    def tolist(self) -> list[int]:
+        return list(self._bytes().tolist())
+
+    def __getitem__(self, index: int) -> int:
+        return int(self._bytes()[check_index(index, len(self))])
+
     def __repr__(self) -> str:
-        return f"[torch.storage.UntypedStorage(device={self.device}) of size {self.nbytes()}]"
+        return listing(self.tolist(), f"UntypedStorage(device={self.device})")
+
+
+def check_index(index: int, size: int) -> int:
+    if isinstance(index, slice):
+        raise Unsupported("A slice of a storage")
+    if not -size <= index < size:
+        raise IndexError(f"index {index} out of range for storage of size {size}")
+    return index
+
+
+def listing(values: Sequence[object], kind: str) -> str:
+    rows = "\n ".join(map(str, values))
+    return f" {rows}\n[torch.storage.{kind} of size {len(values)}]"

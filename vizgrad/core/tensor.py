@@ -6,10 +6,10 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-import numpy as np
+from numpy import ndarray
 
 from vizgrad import layout as layouts
-from vizgrad.core import backend, backward, dispatch, modes, options, probe, shortcuts
+from vizgrad.core import backend, backward, dispatch, legacy, modes, options, probe, shortcuts
 from vizgrad.core.conversions import Conversions
 from vizgrad.core.draws import RandomMethods
 from vizgrad.core.impl import TensorImpl, window
@@ -21,7 +21,7 @@ from vizgrad.core.version import DISABLED, VariableVersion
 from vizgrad.ops import dtypes
 from vizgrad.ops.absent import AbsentMembers
 from vizgrad.ops.arguments import cpp_type
-from vizgrad.ops.construct import array_from, parse_size
+from vizgrad.ops.construct import parse_size
 from vizgrad.ops.methods import OperatorMethods
 from vizgrad.ops.pointwise.methods import PointwiseMethods
 from vizgrad.ops.unsupported import Unsupported
@@ -52,16 +52,12 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
 
     def __new__(cls, *args: Any) -> Self:
         """The old constructor: `Tensor([1, 2])` holds data, and `Tensor(2, 3)` has that shape."""
-        dtype = dtypes.get_default_dtype()
-        if len(args) == 1 and isinstance(args[0], Tensor):
-            tensor = args[0][...]
-        elif len(args) == 1 and not isinstance(args[0], int | Size):
-            if isinstance(args[0], float):
-                raise TypeError("new(): data must be a sequence (got float)")
-            tensor = from_array(array_from(args[0], dtype), op="tensor")
-        else:
-            tensor = from_array(np.zeros(parse_size("new", args or [0]), dtype.numpy), op="empty")
-        return _recast(tensor, cls)
+        is_alias = len(args) == 1 and isinstance(args[0], Tensor)
+        dtype = args[0].dtype if is_alias else dtypes.get_default_dtype()
+        return _recast(legacy.construct(args, dtype, options.CPU), cls)
+
+    def new(self, *args: Any) -> Tensor:
+        return legacy.construct(args, self.dtype, self._device)
 
     @staticmethod
     def _make_subclass(cls: type[Subclass], data: Tensor, require_grad: bool = False) -> Subclass:
@@ -188,6 +184,9 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
     def untyped_storage(self) -> Storage:
         return self._storage
 
+    def storage(self) -> legacy.TypedStorage:
+        return legacy.TypedStorage(self)
+
     def data_ptr(self) -> int:
         return self._storage.data_ptr() + self._offset * self.itemsize if self.numel() else 0
 
@@ -201,7 +200,7 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
 
     def set_(
         self,
-        source: Tensor | Storage | None = None,
+        source: Tensor | Storage | legacy.TypedStorage | None = None,
         storage_offset: int = 0,
         size: Sequence[int] | None = None,
         stride: Sequence[int] | None = None,
@@ -210,8 +209,9 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
         if source is None:
             source = self.new_empty(0)
         elif isinstance(source, Storage):
-            whole = (source.nbytes() // self.itemsize,), (1,), 0
-            source = window(source, self._array.dtype, whole, VariableVersion())
+            source = legacy.as_row(source, self.dtype)
+        elif isinstance(source, legacy.TypedStorage):
+            source = legacy.as_row(source.untyped(), source.dtype)
         if source.dtype is not self.dtype:
             raise RuntimeError(
                 f"Could not set tensor of type {cpp_type(source)} to a tensor of type "
@@ -270,6 +270,12 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
             )
         return bool((self == element).any())
 
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        # Alone among the comparisons, this one takes a NumPy array.
+        return super().__eq__(from_array(other.copy()) if type(other) is ndarray else other)
+
+    __hash__ = object.__hash__
+
     def __delitem__(self, key: object) -> None:
         raise TypeError("Tensor does not support deleting items")
 
@@ -305,10 +311,9 @@ class Tensor(PointwiseMethods, ViewMethods, OperatorMethods, RandomMethods, Conv
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        where = str(self._device)
         # Pickle would look for our class in the module that it claims to be from.
         subclass = None if type(self) is Tensor else type(self)
-        values = subclass, self._host_array(), where, self.requires_grad
+        values = subclass, self._host_array(), str(self._device), self.requires_grad
         return _unpickle, values, self._user_attributes()
 
     def _user_attributes(self) -> dict[str, Any]:

@@ -87,6 +87,12 @@ def rebase_history(tensor: Tensor, node: Node, output_nr: int, at_once: bool) ->
         keep_promise(tensor, view)
 
 
+def extend_history(tensor: Tensor, node: Node) -> None:
+    """Make `node`, which only moved `tensor`'s window, its newest step. A base is not affected."""
+    node.metas, node.on_arrays = (meta_of(tensor),), False
+    tensor.set_gradient_edge((node, 0))
+
+
 def refresh(tensor: Tensor, view: ViewInfo) -> None:
     """Bring a view's history up to date after any change to the counter that it shares."""
     if tensor._grad_fn is None and not view.base._requires_grad:
@@ -134,6 +140,7 @@ class CopySlices(Node):
     """
 
     __slots__ = ("base_strides", "inner", "view_geometry")
+    __module__ = "builtins"  # PyTorch's node classes print with no module.
 
     def __init__(self, base: Tensor, view: Geometry, inner: Node) -> None:
         edges = [*inner.next_edges]
@@ -142,7 +149,7 @@ class CopySlices(Node):
         self.inner: Node | None = inner
         self.base_strides = base._strides
         self.view_geometry = (*view[:2], view[2] - base._offset) if base._offset else view
-        self.on_arrays = inner.on_arrays and base._strides is None
+        self.on_arrays = inner.on_arrays and base._strides is None and 0 not in view[1]
         if modes.detect_anomaly:
             self.remember_origin()
 
@@ -186,5 +193,5 @@ class CopySlices(Node):
     def release_variables(self) -> None:
         self.inner = None
 
-    def saved_variables(self) -> dict[str, SavedVariable]:
-        return self.inner.saved_variables() if self.inner else {}
+    def saves(self) -> dict[str, SavedVariable]:
+        return self.inner.saves() if self.inner else {}

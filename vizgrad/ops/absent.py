@@ -27,10 +27,11 @@ q_zero_point qr qscheme quantile rad2deg rad2deg_ real record_stream renorm reno
 repeat_interleave resize resize_as resize_as_sparse_ resolve_conj resolve_neg rot90 row_indices
 scatter_reduce scatter_reduce_ select_scatter sgn sgn_ share_memory_ signbit sinc sinc_
 slice_inverse slice_scatter slogdet smm sparse_dim sparse_mask sparse_resize_
-sparse_resize_and_clear_ sspaddmm stft storage storage_type svd swapaxes_ swapdims_ take
+sparse_resize_and_clear_ sspaddmm stft storage_type svd swapaxes_ swapdims_ take
 take_along_dim tensor_split to_dense to_mkldnn to_padded_tensor to_sparse to_sparse_bsc
 to_sparse_bsr to_sparse_coo to_sparse_csc to_sparse_csr triangular_solve unique unique_consecutive
-unsafe_split unsafe_split_with_sizes values vdot vsplit xlogy xlogy_ xpu new
+unsafe_split unsafe_split_with_sizes values vdot vsplit xlogy xlogy_ xpu
+__lshift__ __rshift__ __rlshift__ __rrshift__
 """
 
 

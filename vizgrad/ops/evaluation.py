@@ -47,7 +47,7 @@ def pointwise_layout(op: Op, args: Sequence[Any]) -> tuple[layout.Shape, layout.
 
 
 def _common_dtype(op: Op, args: Sequence[Any]) -> np.dtype[Any]:
-    operands = []
+    operands: list[Any] = []
     for position in op.operands:
         arg = args[position]
         if isinstance(arg, OPERANDS):

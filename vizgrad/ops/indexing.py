@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from types import EllipsisType
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ __all__ = ["index_put", "index_put_"]
 
 Indices = list[Tensor | None]
 _ASSIGNABLE = Tensor, float, int, np.integer
-_BASIC = frozenset((int, slice, bool, type(None), EllipsisType))
+_BASIC = frozenset((int, slice, bool, NoneType, EllipsisType))
 
 
 def _numpy_key(xp: Any, shape: layout.Shape, indices: Sequence[Array | None]) -> tuple[Any, ...]:
@@ -215,6 +215,8 @@ def _normalized(input: Tensor, item: Any) -> Any:
         pass
     elif isinstance(item, np.integer | np.bool_ | int):
         return bool(item) if isinstance(item, np.bool_) else int(item)
+    elif type(item) is np.ndarray and item.dtype in (np.int64, np.bool_) and input._from_numpy:
+        item = input._from_numpy(item)  # PyTorch keeps the array itself, and so sees its changes.
     elif isinstance(item, list | tuple | range | np.ndarray):
         array = array_from(item, None)
         if array.dtype.kind != "b" and array.dtype.char != "B":
@@ -273,7 +275,7 @@ def _bound(value: Any) -> int:
 
 def _from_list(key: list[Any]) -> tuple[Any, ...]:
     """A short list such as `[[0, 1], [2, 3]]` stands for a tuple, as it did in old NumPy."""
-    parts = Tensor | Sequence | slice | np.ndarray | None | EllipsisType
+    parts = Tensor, Sequence, slice, np.ndarray, NoneType, EllipsisType
     if len(key) >= 32 or not any(isinstance(item, parts) for item in key):
         return (key,)
     warn(

@@ -17,13 +17,20 @@ NONE, MEAN, SUM = range(3)
 _CODES = {"none": NONE, "mean": MEAN, "sum": SUM}
 
 
-def reduction_code(size_average: bool | None, reduce: bool | None, reduction: str) -> int:
+def reduction_name(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """`size_average` and `reduce` are PyTorch's old spellings of `reduction`."""
     if size_average is not None or reduce is not None:
-        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+        averages, reduces = (flag is None or bool(flag) for flag in (size_average, reduce))
+        reduction = "none" if not reduces else "mean" if averages else "sum"
         warn(
             "size_average and reduce args will be deprecated, please use "
             f"reduction='{reduction}' instead."
         )
+    return reduction
+
+
+def reduction_code(size_average: bool | None, reduce: bool | None, reduction: str) -> int:
+    reduction = reduction_name(size_average, reduce, reduction)
     if reduction not in _CODES:
         raise ValueError(f"{reduction} is not a valid value for reduction")
     return _CODES[reduction]

@@ -148,7 +148,9 @@ BATCH_NORM_EVALUATION = Op(
 def _running_average(xp: Any, running: Array, input: Array, momentum: float, of: str) -> Array:
     dims = batch(input.ndim)
     latest = input.mean(dims, dtype="float64") if of == "mean" else variance(input, dims, 1, False)
-    return (momentum * latest + (1 - momentum) * running.astype("float64")).astype(running.dtype)
+    old = widened(running)
+    share = old.dtype.type(momentum)
+    return (share * latest.astype(old.dtype) + (1 - share) * old).astype(running.dtype)
 
 
 RUNNING_AVERAGE = Op("batch_norm_update_stats", forward=_running_average)

@@ -12,8 +12,11 @@ import numpy as np
 
 from vizgrad.layout import Shape
 from vizgrad.ops.declaration import Array
+from vizgrad.ops.random.rounding import fma32
 
 _SMALL = 256  # Terms in a sum, or multiplications in a product.
+_PRINTED = 64  # Elements in a tensor that somebody might print whole.
+_FLOAT32 = np.dtype("float32")
 _LANES = 8  # Of a vector register.
 _ACCUMULATORS = 4
 
@@ -23,6 +26,17 @@ def rounded_once(function: Any, input: Array) -> Array:
     if type(input) in (np.ndarray, np.float32) and input.dtype.char == "f":
         return function(input, dtype=np.float64).astype(np.float32)
     return function(input)
+
+
+def multiply_add(base: Array, factor: Any, terms: Any) -> Array:
+    """`base + factor * terms`. PyTorch rounds that once, and tidy numbers show it."""
+    if (
+        type(base) is type(terms) is np.ndarray
+        and base.size <= _PRINTED
+        and base.dtype is terms.dtype is _FLOAT32
+    ):
+        return fma32(terms, np.float32(factor), base)
+    return base + terms * factor
 
 
 def _in_turn(*parts: Array) -> Array:
@@ -56,6 +70,9 @@ def total(terms: Array, dim: Shape | None = None, keepdim: bool = False) -> Arra
 
 def matrix_product(xp: Any, left: Array, right: Array) -> Array:
     """For small matrices, PyTorch's BLAS rounds each product before adding it; NumPy's may not."""
-    if left.ndim == right.ndim == 2 and len(left) * right.size <= _SMALL and left.dtype.kind == "f":
-        return (left[:, :, None] * right).sum(axis=1)
-    return xp.matmul(left, right)
+    columns = right.shape[-1] if right.ndim > 1 else 1
+    if left.size * columns > _SMALL or left.dtype.kind != "f":
+        return xp.matmul(left, right)
+    if right.ndim == 1:
+        return (left * right).sum(axis=-1)
+    return (left[..., None] * right[..., None, :, :]).sum(axis=-2)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from vizgrad.layout import preserved_strides
 from vizgrad.ops import return_types
 from vizgrad.ops.arguments import checked, one_dim, size_along
 from vizgrad.ops.declaration import Array, Op, Tensor
 from vizgrad.ops.extrema import send_to_indices
+from vizgrad.ops.ties import first_indices
 
 __all__ = ["argsort", "sort", "topk"]
 
@@ -23,6 +26,20 @@ def _first(xp: Any, input: Array, k: int | None, dim: int, descending: bool) -> 
     else:
         order = xp.argsort(input, axis=dim, kind="stable")
     indices = order[(slice(None),) * dim + (slice(k),)].astype("int64")
+    return xp.take_along_axis(input, indices, dim), indices
+
+
+def _topk(xp: Any, input: Array, k: int, dim: int, largest: bool) -> tuple[Array, Array]:
+    values, indices = _first(xp, input, k + 1, dim, largest)
+    if not input.ndim:
+        return values, indices
+    # For a few out of very many, PyTorch uses a heap, which this does not follow.
+    if xp is np and 0 < input.shape[dim] < 64 * k:
+        rows, leaders, chosen = (np.moveaxis(each, dim, -1) for each in (input, values, indices))
+        for row in map(tuple, np.argwhere((leaders[..., 1:] == leaders[..., :-1]).any(-1))):
+            ranks = np.unique(rows[row], return_inverse=True)[1]
+            chosen[row][:k] = first_indices((-ranks if largest else ranks).tolist(), k)
+    indices = indices[(slice(None),) * dim + (slice(k),)]
     return xp.take_along_axis(input, indices, dim), indices
 
 
@@ -43,7 +60,7 @@ ARGSORT = Op(
 TOPK = Op(
     "topk",
     "TopkBackward0",
-    forward=_first,
+    forward=_topk,
     outputs=("values", "indices"),
     input=SORT.formulas["input"],
 )

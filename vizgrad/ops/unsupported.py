@@ -1,7 +1,7 @@
 """How the built-in engine says that it lacks a part of PyTorch."""
 
 import importlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
 
 
@@ -20,6 +20,15 @@ class Unsupported(AttributeError):
             f"{self.feature} is not supported by vizgrad's built-in engine. "
             "To watch the script on real PyTorch, run it with --engine pytorch."
         )
+
+
+def refuse_settings(function: str, given: Mapping[str, object], **usual: object) -> None:
+    """For PyTorch's keywords that the engine accepts only with their `usual` values."""
+    for name, value in given.items():
+        if name not in usual:
+            raise TypeError(f"{function}() got an unexpected keyword argument '{name}'")
+        if value != usual[name]:
+            raise Unsupported(f"{function}({name}={value!r})")
 
 
 def refuse_other_names(owner: str, submodules: Collection[str] = ()) -> Callable[[str], ModuleType]:

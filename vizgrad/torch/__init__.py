@@ -51,6 +51,7 @@ from vizgrad.ops.extrema import *
 from vizgrad.ops.indexing import *
 from vizgrad.ops.joining import *
 from vizgrad.ops.matrices import *
+from vizgrad.ops.normalization import layer_norm as layer_norm
 from vizgrad.ops.pointwise import *
 from vizgrad.ops.products import *
 from vizgrad.ops.promotion import *
@@ -64,6 +65,7 @@ from vizgrad.ops.statistics import *
 from vizgrad.ops.unsupported import Unsupported as Unsupported
 from vizgrad.ops.unsupported import refuse_other_names as _refuse_other_names
 from vizgrad.ops.views import *
+from vizgrad.torch.backends import *
 from vizgrad.torch.dtype_info import *
 from vizgrad.torch.factories import *
 from vizgrad.torch.random import *
@@ -77,24 +79,29 @@ channels_last = memory_format.channels_last
 sparse_coo, sparse_csr, sparse_csc = layout.sparse_coo, layout.sparse_csr, layout.sparse_csc
 sparse_bsr, sparse_bsc = layout.sparse_bsr, layout.sparse_bsc
 
+newaxis = None
+
 numel = Tensor.numel
-is_floating_point = Tensor.is_floating_point
-is_inference = Tensor.is_inference
-detach = Tensor.detach
+is_floating_point, is_complex = Tensor.is_floating_point, Tensor.is_complex
+is_inference, is_nonzero = Tensor.is_inference, Tensor.is_nonzero
+detach, detach_ = Tensor.detach, Tensor.detach_
+clip_, negative_ = Tensor.clip_, Tensor.negative_
 
 
 def is_tensor(obj: object, /) -> TypeGuard[Tensor]:
     return isinstance(obj, Tensor)
 
 
-_SUBMODULES = ("autograd", "backends", "cuda", "linalg", "nn", "optim", "utils")
+_SUBMODULES = ("autograd", "backends", "cuda", "func", "linalg", "nn", "optim", "special", "utils")
 
 if TYPE_CHECKING:
     from vizgrad.torch import autograd as autograd
     from vizgrad.torch import cuda as cuda
+    from vizgrad.torch import func as func
     from vizgrad.torch import linalg as linalg
     from vizgrad.torch import nn as nn
     from vizgrad.torch import optim as optim
+    from vizgrad.torch import special as special
     from vizgrad.torch import utils as utils
 
     default_generator: Generator

@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from vizgrad.core.legacy import construct
+from vizgrad.core.options import CPU
 from vizgrad.core.tensor import Tensor
 from vizgrad.ops import dtypes
-from vizgrad.torch.factories import empty, tensor
 
 __all__ = [
     "BoolTensor",
     "ByteTensor",
+    "CharTensor",
     "DoubleTensor",
     "FloatTensor",
     "HalfTensor",
     "IntTensor",
     "LongTensor",
+    "ShortTensor",
     "finfo",
     "iinfo",
 ]
@@ -71,9 +74,7 @@ class TensorType:
         self.dtype = dtype
 
     def __call__(self, *args: Any) -> Tensor:
-        if all(isinstance(arg, int) for arg in args):
-            return empty(args or 0, dtype=self.dtype, device="cpu")
-        return tensor(*args, dtype=self.dtype, device="cpu")
+        return construct(args, self.dtype, CPU)
 
     def __instancecheck__(self, value: object) -> bool:
         return isinstance(value, Tensor) and value.dtype is self.dtype and not value.is_cuda
@@ -84,6 +85,8 @@ class TensorType:
 
 BoolTensor = TensorType(dtypes.bool)
 ByteTensor = TensorType(dtypes.uint8)
+CharTensor = TensorType(dtypes.int8)
+ShortTensor = TensorType(dtypes.int16)
 IntTensor = TensorType(dtypes.int32)
 LongTensor = TensorType(dtypes.int64)
 HalfTensor = TensorType(dtypes.float16)

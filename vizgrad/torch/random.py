@@ -182,7 +182,16 @@ def bernoulli(
     return out.resize_(input.shape).bernoulli_(input if p is None else p, generator=generator)
 
 
-multinomial = Tensor.multinomial
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    picks = input.multinomial(num_samples, replacement, generator=generator)
+    return picks if out is None else out.resize_(picks.shape).copy_(picks)
 
 
 def _no_gradient(grad: Tensor) -> Tensor:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from vizgrad.ops.arguments import also_saving
+from vizgrad.ops.cautions import warn_once
 from vizgrad.ops.copies import no_derivative, zeros_like
-from vizgrad.ops.declaration import Array, Number, Op, Tensor
+from vizgrad.ops.declaration import NUMBERS, Array, Number, Op, Tensor
 from vizgrad.ops.pointwise.choices import where
 from vizgrad.ops.pointwise.forms import binary
 from vizgrad.ops.pointwise.unary import log
 from vizgrad.ops.promotion import result_type
+from vizgrad.ops.rounding import multiply_add
 
 Operand = Tensor | Number
 
@@ -24,8 +26,14 @@ def _declare(name: str, node: str | None, forward: Callable[..., Array], **more:
     return Op(name, node, forward=forward, **options)
 
 
-def _scaled(other: Array, alpha: Number) -> Array:
-    return other * (bool(alpha) if getattr(other, "dtype", None) == np.bool_ else alpha)
+def _add_scaled(input: Array, other: Array, alpha: Number) -> Array:
+    if type(alpha) is not float and getattr(other, "dtype", None) == np.bool_:
+        alpha = bool(alpha)
+    return multiply_add(input, alpha, other)
+
+
+def _subtract_scaled(input: Array, other: Array, alpha: Number) -> Array:
+    return multiply_add(input, -alpha, other) if type(alpha) is float else input - other * alpha
 
 
 def _refuse_bools(input: Operand, other: Operand, alpha: Number) -> None:
@@ -48,14 +56,18 @@ def _refuse_bools(input: Operand, other: Operand, alpha: Number) -> None:
 ADD = _declare(
     "add",
     "AddBackward0",
-    lambda xp, input, other, alpha: input + (other if alpha == 1 else _scaled(other, alpha)),
+    lambda xp, input, other, alpha: (
+        input + other if alpha == 1 else _add_scaled(input, other, alpha)
+    ),
     input=lambda grad: grad,
     other=lambda grad, alpha: grad if alpha == 1 else grad * alpha,
 )
 SUB = _declare(
     "sub",
     "SubBackward0",
-    lambda xp, input, other, alpha: input - (other if alpha == 1 else other * alpha),
+    lambda xp, input, other, alpha: (
+        input - other if alpha == 1 else _subtract_scaled(input, other, alpha)
+    ),
     check=_refuse_bools,
     input=lambda grad: grad,
     other=lambda grad, alpha: -grad if alpha == 1 else -grad * alpha,
@@ -89,11 +101,27 @@ def _alpha(alpha: Any, input: Operand, other: Operand) -> Number:
     return value
 
 
+def _factor_first(name: str, factor: str, operands: Sequence[str], given: tuple[Any, ...]) -> Any:
+    """Read `p.add_(-lr, grad)`, as old optimizers are written, and put the factor last."""
+    if len(given) != len(operands) + 1 or (isinstance(given[0], Tensor) and given[0].ndim):
+        takes = f"{len(operands)} positional argument{'s' * (len(operands) > 1)}"
+        raise TypeError(f"{name}() takes {takes} but {len(given)} were given")
+    tensors = ", ".join(f"Tensor {operand}" for operand in operands)
+    warn_once(
+        f"This overload of {name} is deprecated:\n\t{name}(Number {factor}, {tensors})\n"
+        "Consider using one of the following signatures instead:\n"
+        f"\t{name}({tensors}, *, Number {factor} = 1)"
+    )
+    return *given[1:], given[0]
+
+
 def add(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     return ADD(input, other, _alpha(alpha, input, other), out=out)
 
 
-def add_(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
+def add_(input: Tensor, other: Operand, *old: Tensor, alpha: Number = 1) -> Tensor:
+    if old:
+        other, alpha = _factor_first("add_", "alpha", ["other"], (other, *old))
     return input._apply_inplace(ADD, (input, other, _alpha(alpha, input, other)))
 
 
@@ -101,7 +129,9 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None
     return SUB(input, other, _alpha(alpha, input, other), out=out)
 
 
-def sub_(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
+def sub_(input: Tensor, other: Operand, *old: Tensor, alpha: Number = 1) -> Tensor:
+    if old:
+        other, alpha = _factor_first("sub_", "alpha", ["other"], (other, *old))
     return input._apply_inplace(SUB, (input, other, _alpha(alpha, input, other)))
 
 
@@ -198,7 +228,10 @@ floor_divide, floor_divide_ = binary(
 
 def _declare_modulo(name: str, rounding_mode: str) -> tuple[Callable[..., Tensor], ...]:
     def forward(xp: Any, input: Array, other: Array) -> Array:
-        return getattr(xp, name)(input, _divisor(input, other))
+        rest = xp.fmod(input, _divisor(input, other))
+        if rounding_mode == "trunc":
+            return rest
+        return xp.where((rest != 0) & ((rest < 0) != (other < 0)), rest + other, rest)
 
     node = f"{name.capitalize()}Backward"
     by_number = _declare(
@@ -213,7 +246,17 @@ def _declare_modulo(name: str, rounding_mode: str) -> tuple[Callable[..., Tensor
         other=lambda grad, input, other: -grad * div(input, other, rounding_mode=rounding_mode),
     )
 
+    of_number = _declare(
+        name,
+        "torch::autograd::NotImplemented",
+        forward,
+        operands=("input", "other"),
+        other=lambda grad: no_derivative(f"aten::{name}"),
+    )
+
     def function(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        if not isinstance(input, Tensor):
+            return of_number(input, other, out=out)
         return (by_tensor if isinstance(other, Tensor) else by_number)(input, other, out=out)
 
     def in_place(input: Tensor, other: Operand) -> Tensor:
@@ -231,7 +274,8 @@ def _power(xp: Any, input: Array, exponent: Array) -> Array:
     if kind == "b":
         return input | ~exponent
     if kind != "i":
-        return input**exponent
+        is_cube = kind == "f" and isinstance(exponent, NUMBERS) and exponent == 3
+        return input * input * input if is_cube else input**exponent
     # NumPy refuses negative integer powers. They round to 0, unless the base is 1 or -1.
     fraction = xp.where(xp.abs(input) == 1, input ** (exponent % 2), 0)
     return xp.where(exponent < 0, fraction, input ** xp.maximum(exponent, 0))
@@ -351,7 +395,12 @@ def addcmul(
     return ADDCMUL(input, tensor1, tensor2, _factor(value, input, tensor1, tensor2), out=out)
 
 
-def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+def addcmul_(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *old: Tensor, value: Number = 1
+) -> Tensor:
+    if old:
+        given = tensor1, tensor2, *old
+        tensor1, tensor2, value = _factor_first("addcmul_", "value", ["tensor1", "tensor2"], given)
     return ADDCMUL.inplace(input, tensor1, tensor2, _factor(value, input, tensor1, tensor2))
 
 
@@ -362,7 +411,12 @@ def addcdiv(
     return ADDCDIV(input, tensor1, tensor2, value, out=out)
 
 
-def addcdiv_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+def addcdiv_(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *old: Tensor, value: Number = 1
+) -> Tensor:
+    if old:
+        given = tensor1, tensor2, *old
+        tensor1, tensor2, value = _factor_first("addcdiv_", "value", ["tensor1", "tensor2"], given)
     value = _quotient_factor(value, input, tensor1, tensor2)
     return ADDCDIV.inplace(input, tensor1, tensor2, value)
 
@@ -371,7 +425,9 @@ def _lerp(xp: Any, input: Array, end: Array, weight: Any) -> Array:
     # Starting from the nearer end makes both ends exact.
     gap = end - input
     if isinstance(weight, int | float):
-        return input + weight * gap if abs(weight) < 0.5 else end - gap * (1 - weight)
+        if abs(weight) < 0.5:
+            return multiply_add(input, weight, gap)
+        return multiply_add(end, gap.dtype.type(weight) - 1, gap)
     return xp.where(xp.abs(weight) < 0.5, input + weight * gap, end - gap * (1 - weight))
 
 

@@ -205,8 +205,8 @@ minimum, _ = binary(
 
 
 def _clamp(xp: Any, input: Array, min: Any, max: Any) -> Array:
-    raised = input if min is None else xp.maximum(input, min)
-    return raised if max is None else xp.minimum(raised, max)
+    raised = input if min is None else xp.maximum(min, input)
+    return raised if max is None else xp.minimum(max, raised)
 
 
 def within(input: Tensor, min: Any, max: Any) -> Any:

@@ -141,8 +141,9 @@ def _sign(xp: Any, input: Array) -> Array:
 
 
 def _relu(xp: Any, input: Array) -> Array:
+    # In this order, a negative zero stays one, as it does in PyTorch.
     return xp.maximum(
-        _refusing_bool(input, RuntimeError, "Boolean inputs not supported for relu"), 0
+        0, _refusing_bool(input, RuntimeError, "Boolean inputs not supported for relu")
     )
 
 

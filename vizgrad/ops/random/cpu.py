@@ -68,7 +68,10 @@ class CpuSampler:
         return self._unit(p.size, p.dtype) < p
 
     def exponential(self, count: int, dtype: np.dtype[Any], rate: float) -> Any:
-        return (-1 / rate * np.log1p(-self._unit(count))).astype(dtype)
+        units = -self._unit(count)
+        if dtype == np.float64:  # NumPy's vectorised log1p can differ from C's in the last bit.
+            return -1 / rate * np.array([math.log1p(unit) for unit in units.tolist()])
+        return (-1 / rate * np.log1p(units)).astype(dtype)
 
     def permutation(self, count: int) -> Any:
         order = list(range(count))

@@ -8,6 +8,7 @@ from vizgrad.core.backward import backward, grad
 from vizgrad.core.function import Function
 from vizgrad.core.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from vizgrad.core.tensor import Tensor
+from vizgrad.ops.cautions import warn
 from vizgrad.ops.unsupported import refuse_other_names
 from vizgrad.torch.autograd import function, graph
 from vizgrad.torch.autograd.anomaly_mode import (
@@ -42,7 +43,11 @@ class _EveryTensor(type):
 class Variable(metaclass=_EveryTensor):
     """The old way to make a leaf. Every tensor is a Variable now."""
 
-    def __new__(cls, data: Tensor | None = None, requires_grad: bool = False) -> Any:
+    def __new__(
+        cls, data: Tensor | None = None, requires_grad: bool = False, volatile: bool = False
+    ) -> Any:
+        if volatile:
+            warn("volatile was removed and now has no effect. Use `with torch.no_grad():` instead.")
         if data is not None and not isinstance(data, Tensor):
             raise TypeError(f"Variable data has to be a tensor, but got {type(data).__name__}")
         return Tensor._make_subclass(Tensor, Tensor() if data is None else data, requires_grad)

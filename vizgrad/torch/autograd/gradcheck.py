@@ -14,8 +14,14 @@ from vizgrad.core.backward import grad
 from vizgrad.core.tensor import Tensor
 from vizgrad.core.variable import from_array
 from vizgrad.ops import dtypes
+from vizgrad.ops.unsupported import refuse_settings
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
+
+_OTHERS = (
+    *("check_grad_dtypes", "check_batched_grad", "check_batched_forward_grad", "check_forward_ad"),
+    *("check_fwd_over_rev", "gen_non_contig_grad_outputs", "masked"),
+)
 
 Jacobian = NDArray[np.float64]
 """One row for each element of an input, and one column for each element of an output."""
@@ -123,8 +129,8 @@ def _compare(
                     raise GradcheckError("Numerical gradient for function expected to be zero")
                 raise GradcheckError(
                     f"Jacobian mismatch for output {i} with respect to input {j},\n"
-                    f"numerical:{from_array(numerical[j][i])}\n"
-                    f"analytical:{from_array(analytical)}\n"
+                    f"numerical:{from_array(numerical[j][i]).to(variables[j].dtype)}\n"
+                    f"analytical:{from_array(analytical).to(variables[j].dtype)}\n"
                 )
             if not np.allclose(analytical, again, 0, nondet_tol):
                 raise GradcheckError(
@@ -144,8 +150,15 @@ def gradcheck(
     rtol: float = 1e-3,
     raise_exception: bool = True,
     nondet_tol: float = 0.0,
+    fast_mode: bool = False,
+    check_undefined_grad: bool = True,
+    **others: bool,
 ) -> bool:
-    """Whether `func`'s gradients match central differences. Give it float64 inputs."""
+    """Whether `func`'s gradients match central differences. Give it float64 inputs.
+
+    It always compares whole Jacobians, and never calls backward without a gradient.
+    """
+    refuse_settings("gradcheck", others, check_backward_ad=True, **dict.fromkeys(_OTHERS, False))
     try:
         _compare(func, _several(inputs), eps, atol, rtol, nondet_tol)
     except GradcheckError:

@@ -16,6 +16,7 @@ from vizgrad.core.graph import meta_of
 from vizgrad.core.options import CPU
 from vizgrad.core.saved import SavedVariable
 from vizgrad.core.tensor import Tensor
+from vizgrad.ops.unsupported import refuse_settings
 from vizgrad.torch.autograd.graph import saved_tensors_hooks
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
@@ -188,6 +189,9 @@ def checkpoint(
 ) -> Any:
     """Call `function(*args)` without keeping what it saves for backward."""
     reentrant = _reentrant_by_default(use_reentrant)
+    usual = {"context_fn": None, "determinism_check": "default", "debug": False, "early_stop": True}
+    settings = {name: kwargs.pop(name) for name in usual if name in kwargs}
+    refuse_settings("checkpoint", settings, **usual)
     if reentrant and kwargs:
         raise ValueError(f"Unexpected keyword arguments: {','.join(kwargs)}")
     # A run that copies whatever is saved must not recompute it from values that have changed.
