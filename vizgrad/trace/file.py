@@ -12,11 +12,12 @@ import msgspec
 
 from vizgrad.files import replacing
 from vizgrad.trace.events import Event
-from vizgrad.trace.trace import Trace
+from vizgrad.trace.trace import MAX_EVENTS, Trace
 
 FORMAT = 1
 SUFFIX = ".vgtrace"
 MAX_UNPACKED_BYTES = 512 * 2**20
+MAX_FILE_EVENTS = 2 * MAX_EVENTS  # a trace is cut between steps, and its last may be long
 _KIND = "vizgrad trace"
 
 
@@ -31,6 +32,8 @@ class _Manifest(msgspec.Struct):
 
 
 def write(trace: Trace, path: str | os.PathLike[str]) -> None:
+    if len(trace.events) > MAX_FILE_EVENTS:
+        raise TraceError(f"the trace has more than the limit of {MAX_FILE_EVENTS:,} events")
     encoder = msgspec.json.Encoder()
     members = {
         "manifest.json": encoder.encode(_Manifest(_KIND, FORMAT, trace.truncated)),
@@ -82,9 +85,9 @@ def _unpack(archive: zipfile.ZipFile, trace: Trace) -> None:
     decoder = msgspec.json.Decoder(Event)
     with archive.open("events.jsonl") as lines:
         trace.extend((), values)
-        while not trace.truncated and (batch := list(islice(lines, 10_000))):
-            trace.extend(map(decoder.decode, batch))
-    if trace.truncated:
-        raise TraceError("has more events than the limit")
+        while batch := list(islice(lines, 10_000)):
+            Trace.extend(trace, map(decoder.decode, batch))  # a subclass would diagnose the excess
+            if trace.truncated or len(trace.events) > MAX_FILE_EVENTS:
+                raise TraceError("has more events than the limit")
     trace.truncated = manifest.truncated
     trace.state_at(-1)  # proves that the events fit together

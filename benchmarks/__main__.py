@@ -1,0 +1,9 @@
+"""Runs every benchmark that needs no GPU, each in a process of its own: `python benchmarks`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+for name in ("engine", "startup", "watching", "app", "images"):
+    print(f"\n== {name}\n", flush=True)
+    subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)
