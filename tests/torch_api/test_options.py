@@ -113,3 +113,14 @@ def test_devices_print_and_compare_as_in_pytorch(pytorch):
 )
 def test_a_bad_device_string_is_refused_in_pytorchs_words(pytorch, arguments):
     assert_same(pytorch, f"torch.device({arguments})", fails=True)
+
+
+def test_conversions_and_new_tensors_take_options():
+    x, wide = torch.ones(2), TensorOptions(torch.float64)
+    assert x.to(wide).dtype is x.new_tensor([1], options=wide).dtype is torch.float64
+    made = x.new_zeros(3, dtype=torch.float16, options=wide.requires_grad(True))
+    assert (made.dtype, made.requires_grad) == (torch.float16, True)
+    with pytest.raises(torch.Unsupported, match="sparse"):
+        x.new_ones(2, layout=torch.sparse_coo)
+    with pytest.raises(torch.Unsupported, match="sparse"):
+        x.to(TensorOptions(torch.sparse_coo))

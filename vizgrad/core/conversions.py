@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vizgrad.core import backend, errors, exchange, modes
-from vizgrad.core.options import CPU, device
+from vizgrad.core.options import CPU, TensorOptions, device, strided
 from vizgrad.core.variable import Variable, announce
 from vizgrad.layout import Geometry
 from vizgrad.ops import dtypes
 from vizgrad.ops.copies import TO_COPY
 from vizgrad.ops.declaration import Tensor
+from vizgrad.ops.unsupported import Unsupported
 
 
 class Conversions(Variable):
@@ -38,6 +39,10 @@ class Conversions(Variable):
                 dtype = dtypes.as_dtype(arg)
             elif isinstance(arg, builtins.bool):
                 flags.append(arg)
+            elif isinstance(arg, TensorOptions):
+                if arg.layout() is not strided:
+                    raise Unsupported(f"A sparse tensor (layout={arg.layout()})")
+                dtype, device = arg.dtype_opt(), arg.device_opt()
             elif arg is not None:
                 device = arg
         dtype = tensor.dtype if dtype is None else dtypes.as_dtype(dtype)
@@ -83,7 +88,7 @@ class Conversions(Variable):
         return announce("view", (self,), self._alias_at(geometry, dtype.numpy))
 
     numpy = exchange.to_numpy
-    _from_numpy = staticmethod(exchange.from_numpy)
+    _from_numpy = staticmethod(exchange.from_numpy)  # For indexing, which knows no engine.
     __array_priority__ = 1000
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> NDArray[Any]:

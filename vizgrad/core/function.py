@@ -56,6 +56,11 @@ class FunctionCtx(Node):
         return tuple(each and each.unpack(self) for each in self._raw_saved_tensors)
 
     @property
+    def saved_variables(self) -> tuple[Any, ...]:
+        errors.warn("'saved_variables' is deprecated; use 'saved_tensors'", DeprecationWarning)
+        return self.saved_tensors
+
+    @property
     def _raw_saved_tensors(self) -> tuple[SavedVariable | None, ...]:
         if self._saved is None:
             raise errors.graph_already_freed()

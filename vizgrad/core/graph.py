@@ -113,9 +113,6 @@ class Node:
         """The tensors that are still saved, by the names of their `_saved_*` attributes."""
         return {}
 
-    def saved_variables(self) -> dict[str, SavedVariable]:
-        return self.saves()
-
     def name(self) -> str:
         return type(self).__name__
 

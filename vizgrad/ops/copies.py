@@ -208,17 +208,28 @@ NEW_TENSOR = Op(
 )
 
 
-def _new(
-    op: Op,
+def _choices(
     input: Tensor,
-    size: Sequence[Any],
-    value: Number,
     *,
     dtype: dtypes.dtype | None = None,
     device: Any = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    kind = input.dtype if dtype is None else dtypes.as_dtype(dtype)
+    layout: Any = None,
+    requires_grad: bool | None = None,
+    pin_memory: bool = False,
+    options: Any = None,
+) -> tuple[dtypes.dtype, Any, bool | None]:
+    """What a `new_*` call asks for: its keywords, or else its options, or else what `input` is."""
+    if options is not None:
+        dtype, layout = dtype or options.dtype_opt(), layout or options.layout_opt()
+        device = options.device_opt() if device is None else device
+        requires_grad = options.requires_grad() if requires_grad is None else requires_grad
+    if layout is not None and layout.name != "strided":
+        raise Unsupported(f"A sparse tensor (layout={layout})")
+    return input.dtype if dtype is None else dtypes.as_dtype(dtype), device, requires_grad
+
+
+def _new(op: Op, input: Tensor, size: Sequence[Any], value: Number, **options: Any) -> Tensor:
+    kind, device, requires_grad = _choices(input, **options)
     value = value if value in (0, 1) else checked_number(value, kind)
     result = op(input, parse_size(op.name, size), value, kind, device)
     return result.requires_grad_() if requires_grad else result
@@ -245,15 +256,8 @@ def new_empty_strided(input: Tensor, size: Sequence[int], stride: Sequence[int])
     return NEW_STRIDED(input, tuple(size), tuple(stride))
 
 
-def new_tensor(
-    input: Tensor,
-    data: Any,
-    *,
-    dtype: dtypes.dtype | None = None,
-    device: Any = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    kind = input.dtype if dtype is None else dtypes.as_dtype(dtype)
+def new_tensor(input: Tensor, data: Any, **options: Any) -> Tensor:
+    kind, device, requires_grad = _choices(input, **options)
     values = array_from(data._host_array() if isinstance(data, Tensor) else data, kind)
     result = NEW_TENSOR(input, values, device)
     return result.requires_grad_() if requires_grad else result

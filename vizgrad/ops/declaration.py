@@ -26,7 +26,6 @@ class TensorBase:
     """What every engine's tensor derives from, so that operations can tell it from a number."""
 
     __slots__ = ()
-    _from_numpy: Any = None  # How the engine makes a tensor of an array's own memory, if it can.
 
     def _apply_elementwise(self: Any, op: Op, args: tuple[Any, ...]) -> Any:
         """Run arithmetic whose first argument is this tensor. An engine may have a faster way."""

@@ -211,12 +211,13 @@ def _dims_taken(item: Any) -> int:
 
 def _normalized(input: Tensor, item: Any) -> Any:
     """A part of a key that is not basic, as an int, a bool or a tensor."""
+    share = getattr(input, "_from_numpy", None)
     if isinstance(item, Tensor):
         pass
     elif isinstance(item, np.integer | np.bool_ | int):
         return bool(item) if isinstance(item, np.bool_) else int(item)
-    elif type(item) is np.ndarray and item.dtype in (np.int64, np.bool_) and input._from_numpy:
-        item = input._from_numpy(item)  # PyTorch keeps the array itself, and so sees its changes.
+    elif type(item) is np.ndarray and item.dtype in (np.int64, np.bool_) and share:
+        item = share(item)  # PyTorch keeps the array itself, and so sees its changes.
     elif isinstance(item, list | tuple | range | np.ndarray):
         array = array_from(item, None)
         if array.dtype.kind != "b" and array.dtype.char != "B":
