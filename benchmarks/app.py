@@ -2,11 +2,13 @@
 
 A delay runs from the key to the last byte of the repaint, by the wall clock, so use an idle
 machine. The limits are 1 s for the first screen, 50 ms for the median key, 200 ms for the worst
-seek, and 500 MB. The peer is an empty Textual app that repaints a whole screen of plain text on each key.
+seek, and 500 MB. The peer is an empty Textual app that repaints a whole screen of plain text on
+each key.
 
     python benchmarks/app.py
 """
 
+import compileall
 import fcntl
 import os
 import pty
@@ -21,6 +23,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import vizgrad
 from vizgrad.runner.client import run_to_end
 from vizgrad.runner.script import Script
 
@@ -149,6 +152,7 @@ def navigate(name, source, folder, peer):
 
 
 def main():
+    compileall.compile_dir(Path(vizgrad.__file__).parent, quiet=1)  # as an installer would
     peer_command = [sys.executable, "-c", PEER]
     terminal = Terminal(peer_command, b"first screen")
     peer_key = median(terminal.delay(RIGHT) for _ in range(KEYS))

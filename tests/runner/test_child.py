@@ -92,9 +92,11 @@ def test_a_crash_is_reported(tmp_path):
         run_to_end(script("import os\nos._exit(7)\n", tmp_path))
 
 
-def test_a_crash_in_c_names_its_line(tmp_path):
-    with pytest.raises(RunError, match=r"ended suddenly .* on line 3\."):
-        run_to_end(script("import os\n\nos.abort()\n", tmp_path))
+def test_a_crash_in_c_names_its_line_and_keeps_earlier_steps(tmp_path):
+    with Child(script("import os, torch\nx = torch.ones(2) + 1\nos.abort()\n", tmp_path)) as child:
+        assert settle(child) == "crashed"
+        assert child.failure.endswith(" on line 3.")
+        assert child.trace.moment(0).line == 2
 
 
 def test_a_pause_straight_after_a_resume_is_not_lost(tmp_path):

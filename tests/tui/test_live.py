@@ -206,3 +206,14 @@ def test_a_script_stuck_in_c_dies_when_the_app_is_hung_up_on(tmp_path):
             os.close(screen)
             os.close(device)
     assert _is_gone(pid)
+
+
+async def test_a_problem_past_the_event_limit_is_still_found(tmp_path, monkeypatch):
+    monkeypatch.setattr("vizgrad.trace.trace.MAX_EVENTS", 12)
+    source = DEMO.read_text(encoding="utf-8").replace("y = x.exp()", "y = (x + 1 + 2 + 3).exp()")
+    async with using(script(source, tmp_path)) as user:
+        await user.sees("paused, at the event limit")
+        await user.press("end")
+        await user.sees("1 finding after that")
+        await user.press("f")
+        assert "ExpBackward0 needs y" in user.pane("FindingsPane")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Literal
 
 from vizgrad.diagnose.findings import Finding
@@ -214,13 +215,22 @@ class Scene:
 
     def _replaced_nodes(self) -> set[int]:
         """A view's old grad_fn, which dies with this step unless another node leads to it."""
-        nodes = self.state.nodes
-        views = {key: t.info.node for key, t in self.state.tensors.items() if t.info.base}
+        state, nodes = self.state, self.state.nodes
+        new = takewhile(lambda node: node.made.index == state.now.index, reversed(nodes.values()))
+        tensors = filter(None, (state.tensors.get(node.tensor) for node in new))
+        views = {
+            tensor.info.id: tensor.info.node
+            for tensor in tensors
+            if tensor.info.base and tensor.info.node_version
+        }
         if not views:
             return set()
-        old = {key for key in self.keys if views.get(nodes[key].tensor, key) != key}
-        old = {key for key in old if not nodes[key].info.leaf and not nodes[key].info.tick}
-        return old and old - {edge for node in nodes.values() for edge, _ in node.info.edges}
+        old = [key for key in self.keys if views.get(nodes[key].tensor, key) != key]
+        if not old:
+            return set()
+        later = takewhile(lambda node: node.info.id != old[0], reversed(nodes.values()))
+        used = {edge for node in later for edge, _ in node.info.edges}
+        return {key for key in old if key not in used and not nodes[key].info.leaf}
 
     def _unused_leaves(self) -> list[int]:
         """A leaf gets its accumulator on first use, and loses it with the graph."""

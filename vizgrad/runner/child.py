@@ -24,6 +24,7 @@ from vizgrad.runner.script import RunError
 from vizgrad.trace import events as ev
 
 _FLUSH_SECONDS = 0.05
+_EAGER_STEPS = 50  # are sent one by one, so that a short script that crashes leaves something
 # Only a signal handler can make the main thread start tracing, or interrupt it.
 _SIGNAL: signal.Signals = signal.Signals["SIGBREAK" if os.name == "nt" else "SIGUSR2"]
 
@@ -67,6 +68,7 @@ class Controller:
         self._typed: SimpleQueue[str | None] = SimpleQueue()
         self._run = Run(start.script, self._send_batch, capture_output=True)
         self._journal = self._run.journal
+        self._full_batch, self._journal.batch = self._journal.batch, 1
 
     def serve(self) -> None:
         self._journal.saves.on_flag = self._flagged
@@ -99,6 +101,8 @@ class Controller:
 
     def _send_batch(self, events: list[ev.Event], values: dict[int, bytes]) -> None:
         self._link.send(say.Batch(events, values))
+        if self._journal.step_count >= _EAGER_STEPS:
+            self._journal.batch = self._full_batch
 
     def _become(self, status: say.Status) -> None:
         with self._journal.lock:

@@ -17,10 +17,8 @@ from textual.timer import Timer
 
 from vizgrad.diagnose import Fix
 from vizgrad.render import words
-from vizgrad.render.cells.spans import Span
 from vizgrad.runner.script import RunError, Script
-from vizgrad.trace.trace import MAX_EVENTS
-from vizgrad.tui import editor, search, theme
+from vizgrad.tui import editor, guidance, search, theme
 from vizgrad.tui.help import COMMANDS, HelpScreen, bindings
 from vizgrad.tui.panes.backward import formulas_of
 from vizgrad.tui.panes.bars import Key, KeyBar, StatusBar
@@ -34,20 +32,6 @@ _POLL_SECONDS = 0.04
 _WATCH_SECONDS = 0.3
 _PLAY_SECONDS = 0.6
 _SPEEDS = (0.25, 16)  # the slowest and the fastest
-_PATIENCE_SECONDS = 2  # after which the status counts them
-_STATUSES = {
-    "running": Span("running…", "running"),
-    "paused": Span("paused", "dim"),
-    "input": Span("waiting for input", "new"),
-    "finished": Span("finished", "dim"),
-    "crashed": Span("crashed", "found"),
-    "replay": Span("replay", "dim"),
-}
-_BEFORE_ANY_STEP = {
-    "running": "The script is running, and has not used a tensor yet.",
-    "paused": "The script is paused, and has not used a tensor yet.",
-    "input": "The script is waiting for a line of input.",
-}
 
 
 class VizgradApp(App[None]):
@@ -111,71 +95,16 @@ class VizgradApp(App[None]):
         self._status_bar.redraw()
 
     def _update_bars(self) -> None:
-        session, trace = self.session, self.playhead.trace
-        status, waited = _STATUSES[session.status], time.monotonic() - self._running_since
-        if self._player is not None:
-            status = Span("playing" + f" ×{self._speed:g}" * (self._speed != 1), "running")
-        elif session.status == "running" and waited >= _PATIENCE_SECONDS:
-            status = Span(f"{status.text} {waited:,.0f} s", status.role)
-        notice = session.child.failure if session.child else ""
-        if session.status == "finished" and session.script and not session.script.path:
-            status = Span("ready", "dim")
-        if trace.truncated:
-            status = Span(f"{status.text}, at the event limit", "pending")
-            notice = notice or (
-                f"The run went past the limit of {MAX_EVENTS:,} events. Every step up to here is "
-                "kept."
-                + " End runs on without recording, and still finds problems."
-                * session.can_go_on
-            )
-        self._status_bar.status, self.workbench.narration.notice = status, notice
-        self.workbench.narration.before_any_step = _BEFORE_ANY_STEP.get(session.status, "")
-        self._timeline.is_open_ended = session.can_go_on or trace.truncated
+        session, narration = self.session, self.workbench.narration
+        speed = None if self._player is None else self._speed
+        waited = time.monotonic() - self._running_since
+        self._status_bar.status = guidance.status(session, waited, speed)
+        narration.notice = guidance.notice(session)
+        narration.before_any_step = guidance.BEFORE_ANY_STEP.get(session.status, "")
+        self._timeline.is_open_ended = session.can_go_on or self.playhead.trace.truncated
 
     def _keys(self) -> list[Key]:
-        """The keys that are most use at this moment come first."""
-        playhead, session, workbench = self.playhead, self.session, self.workbench
-        reads_findings = workbench.chosen == "findings"
-        has_problem = (
-            playhead.flags or playhead.state.error or playhead.step in playhead.finding_steps
-        )
-        is_moving = self._player is not None or session.status == "running"
-        has_future = session.can_go_on or playhead.step < playhead.last
-        is_narrowed = workbench.chosen or workbench.enlarged or playhead.selected
-        has_fix = reads_findings and any(finding.fixes for finding in playhead.findings)
-        has_hidden_output = playhead.landmarks.printed and not workbench.output.display
-        keys: list[tuple[object, Key]] = [
-            (not reads_findings, ("←→", "step", "step_on")),
-            (is_narrowed, ("Esc", "back", "back")),
-            (has_fix and session.script, ("t", "try the fix", "try_fix")),
-            (reads_findings and session.script, ("e", "edit", "edit")),
-            (session.status == "input", (":", "answer", "console")),
-            (session.status == "crashed", ("r", "run again", "rerun")),
-            (is_moving, ("Space", "pause", "play")),
-            (self._player, ("+-", "speed", "speed(2)")),
-            (has_problem and not reads_findings, ("f", "explain", "show('findings')")),
-            (
-                has_future and not is_moving,
-                ("End", "run on" if session.can_go_on else "last step", "run_to_end"),
-            ),
-            (not has_future, ("Home", "rewind", "rewind")),
-            (reads_findings, ("↑↓", "scroll", "")),
-            (
-                playhead.problem_after(playhead.step) is not None,
-                ("n", "next problem", "problem_on"),
-            ),
-            (has_hidden_output, ("o", "output", "output")),
-            (not reads_findings, ("z", "zoom", "zoom")),
-            (session.script and session.status != "crashed", (":", "console", "console")),
-            (not reads_findings, ("↑↓", "select", "")),
-            (not workbench.details["memory"].display, ("m", "memory", "show('memory')")),
-            (not workbench.details["inspector"].display, ("i", "inspect", "show('inspector')")),
-            (not is_moving, ("Space", "play", "play")),
-            (True, ("/", "find", "search")),
-            (True, ("?", "help", "help")),
-            (True, ("q", "quit", "quit")),
-        ]
-        return [key for applies, key in keys if applies]
+        return guidance.keys(self.session, self.workbench, is_playing=self._player is not None)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for group, commands in COMMANDS.items():

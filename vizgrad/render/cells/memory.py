@@ -177,7 +177,8 @@ class _StorageDrawing:
         self.most_grid_rows = max(1, memory._height - 2 - rows) if is_first else 3
         self.most_grid_rows = min(self.most_grid_rows, max(8, memory._height // 2))
         self.in_full = is_first and memory._in_full
-        longest = max((len(memory._name(tensor)) for tensor in self.tensors), default=0)
+        named = self.tensors[:_MOST_ROWS] + self.tensors[-_MOST_ROWS:]
+        longest = max((len(memory._name(tensor)) for tensor in named), default=0)
         longest = max([longest, *(len(mark.mark) for mark in storage.marks)])
         widest = self.width - 16 - min(storage.size, 9)
         self.label_width = 2 + min(max(longest, 9 if self.saves else 4), widest, 30)
