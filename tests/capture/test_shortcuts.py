@@ -27,6 +27,7 @@ STATEMENTS = [
     "part = y[1:3]",
     "part = z[2]",
     "part += 1.0",
+    "part.sub_(3, alpha=2)",
     "part.retain_grad()",
     "y[:2] /= 2.0",
     "y.data.add_(1)",

@@ -168,7 +168,7 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
     state, view, array = modes.local.state, target._view, target._array
     if (
         op not in _ARITHMETIC
-        or type(args[1]) is not float
+        or not (type(args[1]) is float or (type(args[1]) is int and abs(args[1]) < 2**63))
         or not state.tracking
         or (array.dtype is not _FLOAT32 and array.dtype is not _FLOAT64)
         or target._grad_fn is None
