@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.traces import EXPECTED, case_trace, printed
+from tests.support.watching import verdicts
 
 
 @pytest.mark.parametrize("case", EXPECTED)
@@ -14,3 +15,9 @@ def test_a_case_gives_its_recorded_output_and_error(case):
         expected["error_type"]
         and (expected["error_type"], expected["error_message"], expected["error_line"])
     )
+
+
+@pytest.mark.parametrize("case", EXPECTED)
+def test_a_case_gets_its_verdict_node_and_lines(case):
+    expected = tuple(EXPECTED[case][key] for key in ("verdict", "node", "write_line", "saved_line"))
+    assert verdicts(case_trace(case))[:1] == ([] if expected[0] == "clean" else [expected])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from vizgrad.diagnose.findings import Finding, Note
+from vizgrad.diagnose.fixes.refusals import for_missing_overwrite
 from vizgrad.diagnose.wording import in_iteration, line_of, name_of, story
 from vizgrad.trace import State
 from vizgrad.trace import events as ev
@@ -82,6 +83,7 @@ def complaint(state: State, event: ev.Complained) -> Finding:
         needed=state.now,
         notes=story(notes),
         explanation=[why],
+        fixes=for_missing_overwrite(state, write) if write and event.mark == "invalidated" else [],
         tensor_ids=(tensor.info.id,) if tensor else (),
         tensor=name,
     )

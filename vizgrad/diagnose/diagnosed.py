@@ -8,6 +8,7 @@ from typing import Self
 
 from vizgrad.diagnose.diagnosis import Diagnosis
 from vizgrad.diagnose.findings import Finding
+from vizgrad.diagnose.gradless import why_no_grad
 from vizgrad.trace import Trace, file
 from vizgrad.trace import events as ev
 
@@ -53,3 +54,14 @@ class DiagnosedTrace(Trace):
     @property
     def pending(self) -> list[Finding]:
         return self.diagnosis.pending
+
+    def why_no_grad(self, name: str) -> str | None:
+        """Why the latest tensor of this name has no `.grad`; None if it has one.
+
+        A parameter goes by its path, such as "model.0.weight".
+        """
+        state = self.diagnosis.state
+        named = [key for key, tensor in state.tensors.items() if tensor.name == name]
+        if not named:
+            raise KeyError(f"the recording has no live tensor named {name!r}")
+        return why_no_grad(state, named[-1])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from vizgrad.trace import Moment
+from vizgrad.trace.events import Frame
 
 Kind = Literal["stale", "false_alarm", "silent", "modified", "refused", "pending"]
 Role = Literal["saved", "write", "needed", "context"]
@@ -62,6 +63,7 @@ class Finding:
     tensor: str | None = None  # the user's name for the tensor that it is about
     changed: int | None = None  # how many of the saved elements differ
     reached: bool = True  # false if backward failed before it came to this tensor
+    library: tuple[Frame, ...] = ()  # the calls between the writing line and the write
 
     @property
     def title(self) -> str:

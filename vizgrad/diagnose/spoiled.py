@@ -25,6 +25,7 @@ from vizgrad.diagnose.wording import (
 )
 from vizgrad.diagnose.writes import how_it_wrote, regions_meet, why_unnoticed
 from vizgrad.trace import Moment, State
+from vizgrad.trace.events import Frame
 from vizgrad.trace.records import BackwardState, NodeState, SavedState, TensorState, Touch, Write
 
 _UNREADABLE = re.compile(r"_backward\(|_strides|_shape|.{70}")  # such a formula explains nothing
@@ -115,22 +116,29 @@ class Spoiled:
             if self.touch
             else None,
             reached=read is None or read.reached,
+            library=self._library,
         )
+
+    @property
+    def _library(self) -> tuple[Frame, ...]:
+        """Our own engines' frames would only point into vizgrad."""
+        frames = self.touch.info.library if self.touch else ()
+        return tuple(frame for frame in frames if not frame.file.startswith("vizgrad/"))
 
     def _headline(self) -> str:
         node, name = name_of_node(self.node), self.name
-        saved = line_of(self.state, self.saved.at)
+        saved = f"on {line_of(self.state, self.saved.at)}" if self.saved.at.stack else "earlier"
         writer = line_of(self.state, self.written_at) if self.written_at else "something"
         if self.kind == "false_alarm":
-            return f"{node} rejects {name}, although its values are as they were on {saved}"
+            return f"{node} rejects {name}, although its values are as they were {saved}"
         if self.kind == "silent":
             reads = "read" if self.saved.read is None or self.saved.read.reached else "would read"
             return f"{node} {reads} {name} after {writer} had changed it"
         if self.kind == "pending":
-            return f"{writer} wrote to {name}, which {node} saved on {saved}"
+            return f"{writer} wrote to {name}, which {node} saved {saved}"
         if self.written_at and same_call(self.written_at, self.saved.at):
-            return f"{node} needs {name} as it was before the write on {saved}"
-        return f"{node} needs {name} as it was on {saved}"
+            return f"{node} needs {name} as it was before the write {saved}"
+        return f"{node} needs {name} as it was {saved}"
 
     def _notes(self) -> Iterator[Note]:
         state, saved, info = self.state, self.saved, self.saved.info
@@ -208,6 +216,8 @@ class Spoiled:
             yield "The write itself was not seen, so its line is unknown."
         else:
             yield how_it_wrote(self.touch)
+        for frame in self._library[-1:]:
+            yield f"The write itself is in {frame.function}(), at {frame.file}:{frame.line}."
         if self.carried:
             yield (
                 "This backward runs on into the graph of an earlier iteration, which was built "

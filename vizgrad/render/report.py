@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count, groupby
 from typing import TYPE_CHECKING, Any, TextIO
 
+import msgspec
+
 from vizgrad.diagnose import Diagnosis, Finding, Fix, Note
 from vizgrad.diagnose.findings import Kind, Role
 from vizgrad.diagnose.wording import plural
@@ -53,7 +55,10 @@ def print_report(diagnosis: Diagnosis, stream: TextIO) -> None:
 
         Console(file=stream).print(_styled(_report(diagnosis, width)), soft_wrap=True)
     else:
-        stream.write(report_text(diagnosis, width).encode(encoding, "replace").decode(encoding))
+        text = report_text(diagnosis, width)
+        if "│".encode(encoding, "ignore") == b"":
+            text = text.translate(str.maketrans("│└┌", "|^>"))
+        stream.write(text.encode(encoding, "replace").decode(encoding))
 
 
 def finding_lines(finding: Finding, sources: Mapping[str, str], width: int = WIDTH) -> list[str]:
@@ -96,6 +101,7 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
         "write": _moment_json(finding.write),
         "saved": _moment_json(finding.saved),
         "needed": _moment_json(finding.needed),
+        "library": [msgspec.structs.asdict(frame) for frame in finding.library],
         "changed": finding.changed,
         "count": finding.count,
         "notes": [{**(_moment_json(note.at) or {}), "text": note.text} for note in finding.notes],
@@ -119,7 +125,12 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
 def _moment_json(at: Moment | None) -> dict[str, Any] | None:
     if at is None or at.file is None:
         return None
-    return {"file": _path(at.file), "line": at.line, "iterations": list(at.step.iterations)}
+    return {
+        "file": _path(at.file),
+        "line": at.line,
+        "iterations": list(at.step.iterations),
+        "module": at.step.module or None,
+    }
 
 
 def _path(file: str) -> str:

@@ -227,7 +227,7 @@ class _Trial:
             _rerun(Job(script, str(folder), copy_saved), folder / "stdout", limit)
             ending = msgspec.json.decode((folder / "ending").read_bytes(), type=Ending)
         except subprocess.TimeoutExpired:
-            return _Run(folder, limit, None, f"did not finish in {limit:.0f} seconds")
+            return _Run(folder, limit, None, f"did not finish in {plural(round(limit), 'second')}")
         except FileNotFoundError:
             return _Run(folder, time.monotonic() - began, None, "crashed")
         return _Run(folder, time.monotonic() - began, ending)

@@ -51,7 +51,10 @@ def _proposals(spoiled: Spoiled) -> Iterator[Fix | None]:
         is_buffer = written is not None and not state.requires_grad(written)
         if len(up) > 1 or (len(down) > 1 and down[-1].name) or is_buffer:
             yield from copy_saved
-        yield from writes.out_of_place(state, at, written)
+        for fix in writes.out_of_place(state, at, written):
+            if fix.changes_computation:
+                yield from copy_saved
+            yield fix
     yield from copy_saved
     yield from reorder
     yield from copies.at_the_aliases(state, down, sharing_only=True)

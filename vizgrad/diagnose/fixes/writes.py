@@ -155,6 +155,7 @@ def _inplace_call(code: Code, call: ast.Call, copy: str) -> Fix | None:
         chain.append(following)
     statement = code.statement(call)
     unused = isinstance(statement, ast.Expr) and statement.value is chain[-1]
+    is_missed = not unused and _is_read_again(code, statement, written)
     is_init = is_function and "init" in code.of(receiver)
     has_twin = all(_is_inplace(each) and called(each) not in _NO_TWIN for each in chain)
     if has_twin and not is_init and (is_variable(written) or not unused):
@@ -163,12 +164,27 @@ def _inplace_call(code: Code, call: ast.Call, copy: str) -> Fix | None:
         if unused:
             start = code.span(statement)[0]
             edits.append(Edit(start, start, f"{code.of(written)} = "))
-        return code.fix(f"use {called(call)[:-1]}(), which makes a new tensor", *edits)
+        summary = f"use {called(call)[:-1]}(), which makes a new tensor"
+        return code.fix(summary, *edits, changes_computation=is_missed)
     if not _is_inplace(call) and copy == "clone()":
         return None
     if not unused and _is_inplace(call):
-        return code.fix(f"write to a copy of {code.of(written)}", code.call_on(written, copy))
+        summary = f"write to a copy of {code.of(written)}"
+        return code.fix(summary, code.call_on(written, copy), changes_computation=is_missed)
     return _copy_first(code, statement, written, copy)
+
+
+def _is_read_again(code: Code, statement: ast.stmt, written: ast.expr) -> bool:
+    """Whether a later line counts on a write that a statement makes in passing."""
+    variable = _written_variable(written)
+    if variable is None or isinstance(statement, ast.Return):
+        return False
+    name = code.of(variable)
+    if name in map(code.of, getattr(statement, "targets", ())):
+        return False
+    scope = next(s for s in code.around(statement) if isinstance(s, ast.FunctionDef | ast.Module))
+    uses = (each for each in ast.walk(scope) if isinstance(each, ast.Name | ast.Attribute))
+    return any(code.of(use) == name and use.lineno > statement.lineno for use in uses)
 
 
 def _out_argument(code: Code, call: ast.Call) -> Fix | None:

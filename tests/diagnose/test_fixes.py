@@ -1,0 +1,108 @@
+"""The edits themselves, before any rerun."""
+
+import pytest
+
+from tests.support.faulty import FAULTY
+from tests.support.traces import CASES, case_trace, trace_of, trace_of_file
+
+START = "import torch\nx = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)\n"
+
+
+def new_lines(fix):
+    return [line[1:].strip() for line in fix.diff.split("\n")[2:] if line.startswith("+")]
+
+
+@pytest.mark.parametrize(
+    ("write", "edit"),
+    [
+        ("y += 1", ["y = y + 1"]),
+        ("y -= x - 1", ["y = y - (x - 1)"]),
+        ("y *= 2 ** -0.5  # scale", ["y = y * 2 ** -0.5  # scale"]),
+        ("y /= 2 if len(y) else 3", ["y = y / (2 if len(y) else 3)"]),
+        ("y.mul_(2).add_(1)", ["y = y.mul(2).add(1)"]),
+        ("y = y.clamp_(max=3)", ["y = y.clamp(max=3)"]),
+        ("torch.relu_(y)", ["y = torch.relu(y)"]),
+        ("y[0] = 0", ["y = y.clone()"]),
+        ("y.zero_()", ["y = y.clone()"]),
+        ("print('é'); y[0] = 0", ["print('é'); y = y.clone(); y[0] = 0"]),
+        ("z = y.detach(); z += 1", ["z = y.detach().clone(); z += 1"]),
+        ("print(y.mul_(2))", ["y = x.exp().clone()"]),
+        ("while y.div_(2).max() > 1: pass", ["y = x.exp().clone()"]),
+        ("head = y[:2]; head *= 3", ["y = x.exp().clone()"]),
+    ],
+)
+def test_a_write_gets_the_edit_that_a_person_would_make(write, edit, tmp_path):
+    (finding,) = trace_of(f"{START}y = x.exp()\n{write}\ny.sum().backward()", tmp_path).findings
+    assert new_lines(finding.fixes[0]) == edit
+    assert finding.fixes[0].verified is None
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("broadcast_start_token", "batch = batch + torch.randn(4, 3)"),
+        ("descend_a_parabola", "point = (point - 0.25 * point.grad).requires_grad_()"),
+        ("fused_qkv_projection", "q = q * 2 ** -0.5"),
+        ("gan_shared_forward", "gen_loss.backward(inputs=list(gen.parameters()))"),
+        ("layer_gradient_monitor", "inplace=False"),
+        ("line_fit_by_hand", "with torch.no_grad():"),
+        ("linear_probe_on_frozen_features", "with torch.no_grad():"),
+        ("shift_delay_line", "line[1:] = line[:-1].clone()"),
+        ("stateful_rnn_batches", "hidden = hidden.detach()"),
+        ("input_leaf_meets_inplace_relu", "inplace=False"),
+        ("jacobian_row_by_row", "retain_graph=True"),
+        ("losses_collected_then_stepped", "optimizer.step()"),
+        ("lstm_state_carried", "state = tuple(each.detach() for each in state)"),
+        ("output_buffer_made_with_requires_grad", "out = torch.zeros(3)"),
+        ("penalty_on_a_gradient_without_history", "create_graph=True"),
+        ("ppo_epochs_reuse_old_log_probs", "[:, 0].detach()"),
+        ("rows_written_while_iterating", "(m[i] for i in range(len(m)))"),
+        ("scaled_initial_weight_optimised", ".detach().requires_grad_()"),
+        ("view_detached_in_place", "last = last.detach()"),
+    ],
+)
+def test_the_first_edit_is_the_usual_repair_and_runs(name, line, tmp_path):
+    trace = trace_of_file(FAULTY[name].write(tmp_path)) if name in FAULTY else case_trace(name)
+    fix = trace.findings[0].fixes[0]
+    assert line in "\n".join(new_lines(fix))
+    repaired = trace_of(fix.patched_source, tmp_path)
+    assert (repaired.findings, repaired.diagnosis.state.error) == ([], None)
+
+
+def test_a_history_lost_in_numpy_is_not_papered_over(tmp_path):
+    assert not trace_of_file(FAULTY["round_trip_through_numpy"].write(tmp_path)).findings[0].fixes
+
+
+def test_carried_history_is_cut_and_its_retain_graph_dropped():
+    source = (CASES / "chunked_sequence_retained_graph.py").read_text(encoding="utf-8")
+    (fix,) = case_trace("chunked_sequence_retained_graph").findings[0].fixes
+    assert "retain_graph" in source
+    assert new_lines(fix) == ["loss.backward()", "hidden = hidden.detach()"]
+    assert fix.changes_computation
+
+
+INDENTED = "# café\n" + START + "if True:\n\tÿ = x.exp()\n\tÿ[0] = 0\nÿ.sum().backward()\n"
+
+
+@pytest.mark.parametrize(
+    ("top", "encoding", "newline"),
+    [
+        ("", "utf-8", "\n"),
+        ("", "utf-8", "\r\n"),
+        ("", "utf-8-sig", "\r\n"),
+        ("# coding: latin-1\n", "latin-1", "\n"),
+        ("\f\n'\u2028'\n", "utf-8", "\n"),
+    ],
+)
+def test_an_edit_keeps_the_way_that_a_file_was_saved(top, encoding, newline, tmp_path):
+    path = tmp_path / "my script.py"
+    path.write_text(top + INDENTED, encoding=encoding, newline=newline)
+    fix = trace_of_file(path).findings[0].fixes[0]
+    expected = (top + INDENTED).replace("\tÿ[0]", "\tÿ = ÿ.clone()\n\tÿ[0]")
+    assert fix.patched_source == expected.replace("\n", newline)
+
+
+def test_a_line_is_added_after_a_last_line_without_a_newline(tmp_path):
+    source = "h = x\nfor _ in range(2):\n    h = h.tanh()\n    h.sum().backward()"
+    fix = trace_of(START + source, tmp_path).findings[0].fixes[0]
+    assert fix.patched_source == f"{START}{source}\n    h = h.detach()\n"
