@@ -6,5 +6,5 @@ head = y[:1]
 tail = y[1:]
 head *= 10
 loss = y.sum()
-print(tail.grad_fn)
+rest = tail.sum()
 loss.backward()

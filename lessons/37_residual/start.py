@@ -1,8 +1,8 @@
 import torch
 from torch import nn
 
-torch.manual_seed(0)
-x = torch.tensor([[1.0, -2.0]])
+torch.manual_seed(6)
+x = torch.tensor([[3.0, 1.0]])
 first, second = nn.Linear(2, 2), nn.Linear(2, 2)
 h = first(x)
 h += x

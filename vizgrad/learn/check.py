@@ -10,6 +10,7 @@ from vizgrad.learn.grading import Grader
 from vizgrad.learn.inputs import NoSuchInput, with_inputs
 from vizgrad.learn.lesson import Lesson, LessonError, load_lesson
 from vizgrad.learn.predictions import Prediction, prediction
+from vizgrad.learn.progress import Notebook
 
 
 def _question_problems(asked: Prediction) -> Iterator[tuple[str, str]]:
@@ -51,10 +52,11 @@ def _task_mistakes(lesson: Lesson, grader: Grader) -> Iterator[LessonError]:
         yield lesson.mistake(f"task.vary.{error.name}", f"in start.py, {error}")
     except (SyntaxError, ValueError) as error:
         yield LessonError(start, "", f"it is not valid Python: {error}")
-    if grader.grade(start, lesson.start).passed:
+    exercise = Notebook(lesson).exercise  # they are graded where a learner's script would be
+    if grader.grade(exercise, lesson.start).passed:
         yield LessonError(start, "", "it passes already, so there is nothing to repair")
-    if objection := grader.grade(solution, lesson.solution).objection:
-        yield LessonError(solution, "", f"it does not pass when it is run again. {objection}")
+    if objection := grader.grade(exercise, lesson.solution).objection:
+        yield LessonError(solution, "", f"it does not pass as a learner's script. {objection}")
 
 
 def mistakes_in(folder: Path) -> list[str]:

@@ -80,7 +80,7 @@ class Grader:
         self._recorder = recorder
 
     def run(self, file: Path, source: str) -> Recording:
-        return self._recorder(script_for(self.lesson, file, source))
+        return self._recorder(script_for(self.lesson, file, source), self.lesson.folder)
 
     def run_own(self, name: str, source: str) -> Recording:
         """One of the lesson's own scripts, so that a failure is the lesson's mistake."""

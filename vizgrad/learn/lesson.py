@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
-import io
 import re
 import tomllib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from dataclasses import dataclass
-from importlib.util import decode_source
+from io import BytesIO
 from pathlib import Path
+from tokenize import detect_encoding
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -20,7 +20,7 @@ FORMAT = 1
 MAX_FILE_BYTES = 2**18
 
 Text = Annotated[str, Meta(pattern=r"\S")]
-PaneName = Literal["graph", "memory", "backward", "generators", "findings", "output"]
+PaneName = Literal["graph", "memory", "backward", "inspector", "generators", "findings", "output"]
 
 
 class LessonError(RunError):
@@ -39,12 +39,13 @@ class Question(_Table, frozen=True, kw_only=True):
     visit: Annotated[int, Meta(ge=1)] = 1  # which time that the line runs
     ask: Text
     answer: Text  # a query, so that the answer cannot drift from the engine
-    choices: dict[str, Text] = {}  # the label of each possible answer; with none, it is typed
+    choices: Annotated[dict[str, Text], Meta(max_length=9)] = {}  # labels; with none, it is typed
     wrong: dict[str, Text] = {}  # the explanation of each likely wrong answer
     hint: str = ""
     why: Text
     pane: PaneName
-    show: str = ""  # the node of backward to stop at, and not the end of the line
+    stop_at: str = ""  # a node of backward to show, and not the end of the line
+    select: str = ""  # a tensor for the pane to bring forward
 
 
 class Task(_Table, frozen=True, kw_only=True):
@@ -89,6 +90,10 @@ class Lesson:
         return LessonError(self.folder / "lesson.toml", field, problem)
 
 
+def declared_encoding(content: bytes) -> str:
+    return detect_encoding(BytesIO(content).readline)[0]
+
+
 def read_text(path: Path) -> str:
     """Whatever its line endings and byte order mark, as Python would read a script."""
     try:
@@ -97,9 +102,8 @@ def read_text(path: Path) -> str:
         if not path.is_file():
             raise LessonError(path, "", "it is not a file")
         content = path.read_bytes()
-        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as Notepad can save
-            return io.StringIO(content.decode("utf-16"), newline=None).read()
-        return decode_source(content)
+        is_wide = content.startswith((BOM_UTF16_LE, BOM_UTF16_BE))  # as Notepad can save it
+        return path.read_text("utf-16" if is_wide else declared_encoding(content))
     except OSError as error:
         raise LessonError(path, "", error.strerror or "cannot be read") from None
     except (SyntaxError, ValueError, LookupError):
@@ -124,6 +128,8 @@ def _read_plan(path: Path) -> Plan:
 
 def load_lesson(folder: Path) -> Lesson:
     plan = _read_plan(folder / "lesson.toml")
+    if plan.gpu and plan.engine == "kaldi":
+        raise LessonError(folder / "lesson.toml", "gpu", "the Kaldi engine runs on the CPU only")
     return Lesson(folder, plan, read_text(folder / "start.py"), read_text(folder / "solution.py"))
 
 

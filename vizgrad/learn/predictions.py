@@ -18,6 +18,7 @@ class Prediction:
     steps: range  # those of the line that is asked about
     answer: Value
     shown_step: int  # the one that shows the answer best
+    selected: int  # a tensor, or 0
 
     def is_right(self, typed: str) -> bool:
         return means(typed, self.answer)
@@ -39,7 +40,11 @@ class Prediction:
     @property
     def pane_before(self) -> str:
         """The pane to think with: those about backward are empty until the line has run."""
-        return "graph" if self.question.pane in ("backward", "findings") else self.question.pane
+        return (
+            "graph"
+            if self.question.pane in ("backward", "inspector", "findings")
+            else self.question.pane
+        )
 
     def misconception(self, typed: str) -> str:
         """What the lesson has to say about this wrong answer in particular, if anything."""
@@ -82,12 +87,16 @@ def prediction(lesson: Lesson, number: int, start: Recording) -> Prediction:
         answer = Query.parse(question.answer).read(scene)
     except QueryError as error:
         raise lesson.mistake(f"{field}.answer", str(error)) from None
-    runs = (step for step, node in scene.nodes_run() if node == question.show)
-    shown_step = next(runs, None) if question.show else steps[-1]
+    runs = (step for step, node in scene.nodes_run() if node == question.stop_at)
+    shown_step = next(runs, None) if question.stop_at else steps[-1]
     if shown_step is None:
-        problem = f"no node called `{question.show}` runs on line {question.line}"
-        raise lesson.mistake(f"{field}.show", problem)
-    return Prediction(question, steps, answer, shown_step)
+        problem = f"no node called `{question.stop_at}` runs on line {question.line}"
+        raise lesson.mistake(f"{field}.stop_at", problem)
+    try:
+        selected = scene.tensor(question.select).info.id if question.select else 0
+    except QueryError as error:
+        raise lesson.mistake(f"{field}.select", str(error)) from None
+    return Prediction(question, steps, answer, shown_step, selected)
 
 
 def predictions(lesson: Lesson, start: Recording) -> list[Prediction]:

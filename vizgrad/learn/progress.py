@@ -8,19 +8,25 @@ from __future__ import annotations
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from io import BytesIO
 from itertools import count
 from pathlib import Path
-from tokenize import detect_encoding
 
 import msgspec
 from platformdirs import user_data_path
 from xxhash import xxh3_64_hexdigest
 
 from vizgrad.files import replacing
-from vizgrad.learn.lesson import MAX_FILE_BYTES, Lesson, LessonError, bundled_course, read_text
+from vizgrad.learn.lesson import (
+    MAX_FILE_BYTES,
+    Lesson,
+    LessonError,
+    bundled_course,
+    declared_encoding,
+    read_text,
+)
 
 FORMAT = 1
 FOLDER_VARIABLE = "VIZGRAD_DATA_DIR"
@@ -30,7 +36,7 @@ class _Versioned(msgspec.Struct, frozen=True):
     format: int
 
 
-class Progress(_Versioned, frozen=True):
+class Progress(_Versioned, frozen=True, forbid_unknown_fields=True):
     predictions: dict[str, bool] = {}  # whether the first answer to each question was right
     hints: int = 0  # how many have been shown; the solution counts as the last
     done: bool = False
@@ -59,7 +65,7 @@ def _encoded(script: str) -> bytes:
     """In the encoding that it declares, if it declares one that will do."""
     content = script.encode(errors="replace")
     with suppress(SyntaxError, ValueError, LookupError):
-        return script.encode(detect_encoding(BytesIO(content).readline)[0])
+        return script.encode(declared_encoding(content))
     return content
 
 
@@ -104,7 +110,7 @@ class Notebook:
     def _stored(self) -> Progress:
         try:
             with self._file.open("rb") as file:
-                content = file.read(MAX_FILE_BYTES)
+                content = file.read(MAX_FILE_BYTES).removeprefix(BOM_UTF8)
             if msgspec.json.decode(content, type=_Versioned).format <= FORMAT:
                 return msgspec.json.decode(content, type=Progress)
             self._hold_back(f"{self._file} is from a newer vizgrad, so please upgrade.")

@@ -148,9 +148,9 @@ def runs(scene: Scene, node: str) -> Value:
     return sum(name == node for _, name in scene.nodes_run())
 
 
-@_query("Backward should rerun a checkpoint {want} time(s), not {got}")
-def reruns(scene: Scene) -> Value:
-    return len(list(scene.events(ev.Recomputed)))
+@_query("The number of `{0}` nodes")
+def made(scene: Scene, node: str) -> Value:
+    return sum(event.name == node for _, event in scene.events(ev.NodeMade))
 
 
 @_query("The version of `{0}`")

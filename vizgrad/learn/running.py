@@ -34,9 +34,12 @@ _PRELOADED = (
     "numpy.random",
     "vizgrad.capture.builtin",
     "vizgrad.capture.kaldi",
+    "vizgrad.capture.shortcuts",
     "vizgrad.cli",
     "vizgrad.runner.execute",
-    "vizgrad.torch",
+    "vizgrad.torch.autograd",
+    "vizgrad.torch.nn",
+    "vizgrad.torch.optim",
 )
 _SEED = 1234  # so that a lesson which forgets to seed can still be graded
 
@@ -50,7 +53,10 @@ class Recording:
         """The steps before this one, so that no pane can give away what comes next."""
         events = self.trace.events
         starts = [index for index, event in enumerate(events) if isinstance(event, ev.Step)]
-        return _diagnosed(events[: [*starts, len(events)][step]], self.trace.values)
+        trace = _diagnosed(events[: [*starts, len(events)][step]], self.trace.values)
+        for finding in trace.findings:
+            finding.explanation.clear()  # the lesson has its own, and this one says what to do
+        return trace
 
 
 def _diagnosed(events: list[ev.Event], values: dict[int, bytes]) -> DiagnosedTrace:
@@ -61,7 +67,7 @@ def _diagnosed(events: list[ev.Event], values: dict[int, bytes]) -> DiagnosedTra
     return trace
 
 
-Recorder = Callable[[Script], Recording]
+Recorder = Callable[[Script, Path], Recording]
 
 
 class Report(msgspec.Struct):
@@ -112,7 +118,7 @@ def run_here(script: Script, when_too_long: Callable[[], None]) -> Report:
     return report
 
 
-def _serve(script: Script, results: Connection) -> None:
+def _serve(script: Script, home: str, results: Connection) -> None:
     def finish(report: Report) -> None:
         results.send_bytes(msgspec.json.encode(report))
         os._exit(0)
@@ -127,6 +133,7 @@ def _serve(script: Script, results: Connection) -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):  # the terminal belongs to the app
         os.dup2(nowhere, stream)
+    sys.path.append(home)
     too_long = f"the script went past {MAX_EVENTS:,} events; does a loop never end?"
     try:
         finish(run_here(script, lambda: finish(Report(failure=too_long))))
@@ -163,10 +170,12 @@ def processes() -> ForkServerContext | SpawnContext:
     return multiprocessing.get_context("spawn")
 
 
-def record(script: Script, seconds: float = MAX_SECONDS) -> Recording:
-    """Raises RunError if the script crashes or goes past a limit."""
+def record(script: Script, home: Path, seconds: float = MAX_SECONDS) -> Recording:
+    """The script can import from `home`. Raises RunError if it crashes or goes past a limit."""
     results, sending = processes().Pipe(duplex=False)
-    process = processes().Process(target=_serve, args=(script, sending), daemon=True)
+    process = processes().Process(
+        target=_serve, args=(script, os.path.abspath(home), sending), daemon=True
+    )
     with results:
         with sending:
             process.start()

@@ -17,6 +17,7 @@ from vizgrad.tui.panes.backward import BackwardPane
 from vizgrad.tui.panes.findings import FindingsPane
 from vizgrad.tui.panes.generators import GeneratorsPane
 from vizgrad.tui.panes.graph import GraphPane
+from vizgrad.tui.panes.inspector import InspectorPane
 from vizgrad.tui.panes.memory import MemoryPane
 from vizgrad.tui.panes.narration import NarrationPane
 from vizgrad.tui.panes.output import OutputPane
@@ -45,6 +46,7 @@ class Desk(Container):
             "graph": self.graph,
             "memory": MemoryPane(playhead),
             "backward": BackwardPane(playhead),
+            "inspector": InspectorPane(playhead),
             "generators": GeneratorsPane(playhead),
             "findings": FindingsPane(playhead),
             "output": OutputPane(playhead),
@@ -52,6 +54,7 @@ class Desk(Container):
         self.code_view: CodeView = "listing"
         self.chosen = ""  # a pane's name
         self.wants_answer = False
+        self.has_graph = True  # or else its room goes to the memory
         self._home = 0  # the step that the text is about
         self._timeline = TimelinePane(playhead)
         self._narration, self._step_narration = NarrationPane(playhead), NarrationPane(playhead)
@@ -70,6 +73,14 @@ class Desk(Container):
 
     def on_resize(self) -> None:
         self.lay_out()
+
+    def on_click(self) -> None:
+        self.take_typing()
+
+    def take_typing(self) -> None:
+        """Keys go to the answer or the editor if one is open, whatever has been clicked."""
+        editor = self.editor if self.code_view == "editor" else None
+        self.screen.set_focus(self.answer if self.wants_answer else editor)
 
     @property
     def is_wide(self) -> bool:
@@ -109,7 +120,8 @@ class Desk(Container):
 
     def _shown_panes(self) -> set[str]:
         if self.is_wide:
-            return {"graph", self.chosen if self.chosen not in ("", "graph") else "memory"}
+            detail = self.chosen if self.chosen not in ("", "graph") else "memory"
+            return {"graph" if self.has_graph else "memory", detail}
         return {self.chosen} if self.chosen and self.code_view != "editor" else set()
 
     def lay_out(self) -> None:

@@ -10,7 +10,7 @@ from textual.screen import ModalScreen
 
 from vizgrad.learn.progress import Notebook
 from vizgrad.render.cells.spans import Line, Span
-from vizgrad.tui.help import LEGEND, _in_columns
+from vizgrad.tui.help import LEGEND, in_columns
 from vizgrad.tui.learn.text import Page, prose
 from vizgrad.tui.panes.pane import paragraph
 
@@ -28,7 +28,7 @@ _KEYS = [
     ("PgUp", "Scroll the script; PgDn too"),
     ("Tab", "The next pane"),
     ("m b f", "Memory, backward, findings"),
-    ("g o", "Generators, output"),
+    ("i g o", "Inspector, generators, output"),
     ("z", "Zoom the graph"),
     ("d", "Light or dark"),
 ]
@@ -70,9 +70,9 @@ class Help(Dialog):
         keys = [[Span(f"{key:>5}  ", "key"), Span(meaning)] for key, meaning in _KEYS]
         legend = [[Span(f"{glyph:>5}  ", role), Span(text)] for glyph, role, text in LEGEND]
         return [
-            *_in_columns(keys, len(keys) // 2, width),
+            *in_columns(keys, len(keys) // 2, width),
             [],
-            *_in_columns(legend, len(legend) // 2, width),
+            *in_columns(legend, len(legend) // 2, width),
             [],
             *paragraph("This lesson's task is checked whenever any editor saves", width, "dim"),
             *paragraph(str(self.notebook.exercise), width),

@@ -14,7 +14,7 @@ BINDINGS: list[BindingType] = [
     Binding("h,ctrl+t,f1", "hint"),
     Binding("ctrl+s", "check"),
     Binding("e", "edit"),
-    Binding("i", "edit_here"),
+    Binding("a", "edit_here"),
     Binding("up", "move(-1)"),
     Binding("down", "move(1)"),
     Binding("pageup", "browse_code(-4)"),
@@ -28,7 +28,7 @@ BINDINGS: list[BindingType] = [
     Binding("z", "zoom"),
     *(
         Binding(p[0], f"show({p!r})")
-        for p in ("memory", "backward", "generators", "findings", "output")
+        for p in ("memory", "backward", "inspector", "generators", "findings", "output")
     ),
     *(Binding(str(number), f"choose({number})") for number in range(1, 10)),
 ]
@@ -74,7 +74,7 @@ def keys_for(sitting: Sitting | None, desk: Desk, *, is_last: bool) -> list[Key]
         "fix": [_enter("edit"), hint, edit, _STEP, _PANES, _BACK],
         "done": [
             _enter("finish" if is_last else "next lesson"),
-            ("i", "edit again", "screen.edit_here"),
+            ("a", "edit again", "screen.edit_here"),
             _STEP,
             _PANES,
         ],

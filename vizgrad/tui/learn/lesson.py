@@ -21,13 +21,13 @@ from vizgrad.learn.sitting import Sitting
 from vizgrad.render import words
 from vizgrad.render.cells.spans import Line, Span, joined, spread
 from vizgrad.runner.script import RunError
-from vizgrad.trace.events import Header
+from vizgrad.trace.events import Header, NodeMade
 from vizgrad.tui import editor
 from vizgrad.tui.learn import pages
 from vizgrad.tui.learn.desk import Desk
 from vizgrad.tui.learn.keys import BINDINGS, keys_for
 from vizgrad.tui.learn.text import Bar, Picked, inline, prose
-from vizgrad.tui.panes.bars import KeyBar
+from vizgrad.tui.panes.bars import Key, KeyBar
 from vizgrad.tui.panes.pane import Seek, paragraph
 
 _WATCH_SECONDS = 0.3
@@ -46,6 +46,7 @@ class LessonScreen(Screen[None]):
         self._is_ready = False
         self._fault = ""  # a mistake in the lesson itself
         self._choice = 0  # from 1; none is made for the learner
+        self._advice = ""  # on how to answer, after something that was no answer
         self._checked: str | None = None  # the text that was last sent to be graded
         self._job: object = None  # what stands for the latest job, until it ends
         self.desk = Desk(self._lesson.start, self._draw_text)
@@ -87,6 +88,8 @@ class LessonScreen(Screen[None]):
 
     def _begin(self, asked: list[Prediction]) -> None:
         self.sitting, self._is_ready = Sitting(self._notebook, asked), True
+        events = self._grader.start.trace.events
+        self.desk.has_graph = any(isinstance(event, NodeMade) for event in events)
         self._turn_to(self.sitting.page)
 
     @property
@@ -97,7 +100,7 @@ class LessonScreen(Screen[None]):
     def _is_editing(self) -> bool:
         return self.desk.code_view == "editor"
 
-    def _keys(self) -> list[tuple[str, str, str]]:
+    def _keys(self) -> list[Key]:
         is_last = self._index + 1 == self._count
         return keys_for(self.sitting if self.stage else None, self.desk, is_last=is_last)
 
@@ -114,7 +117,7 @@ class LessonScreen(Screen[None]):
     def _draw_text(self, width: int) -> list[Line]:
         match self.stage:
             case "predict":
-                return pages.question(self.sitting, self._choice, width)
+                return pages.question(self.sitting, self._choice, self._advice, width)
             case "see":
                 return pages.answer(self.sitting, width)
             case "fix":
@@ -135,15 +138,14 @@ class LessonScreen(Screen[None]):
         desk.page.heading = pages.heading(self.sitting) if self.stage else ""
         desk.wants_answer = self.stage == "predict" and not self.sitting.prediction.question.choices
         desk.lay_out()
-        typing_in = desk.answer if desk.wants_answer else desk.editor if self._is_editing else None
-        self.set_focus(typing_in)
+        desk.take_typing()
         for pane in (self._bar, desk.page, desk.listing, self._key_bar):
             pane.redraw()
 
     def _turn_to(self, page: int) -> None:
         sitting, desk, start = self.sitting, self.desk, self._grader.start
         sitting.turn_to(page)
-        self._choice, desk.answer.value, desk.page.top = 0, "", 0
+        self._choice, self._advice, desk.answer.value, desk.page.top = 0, "", "", 0
         desk.code_view, desk.chosen, desk.listing.asked = "listing", "", 0
         if sitting.is_at_task:
             desk.code_view, desk.chosen = "run", self._lesson.plan.task.pane
@@ -154,12 +156,13 @@ class LessonScreen(Screen[None]):
             desk.load(start.until(0), 0)
         elif sitting.stage == "predict":
             asked = sitting.prediction
-            desk.listing.asked = asked.question.line
+            desk.listing.asked, desk.answer.placeholder = asked.question.line, asked.wanted
             desk.load(start.until(asked.steps.start), asked.steps.start - 1)
         else:
             asked = sitting.prediction
             desk.code_view, desk.chosen = "run", asked.question.pane
             desk.load(start.until(asked.steps.stop), asked.shown_step)
+            desk.playhead.select(asked.selected)
         self._refresh()
 
     def _watch_exercise(self) -> None:
@@ -236,14 +239,12 @@ class LessonScreen(Screen[None]):
     def _answer(self) -> None:
         choices = list(self.sitting.prediction.question.choices)
         if choices and not self._choice:
-            self._say(f"Choose first: press 1 to {len(choices)}, or ↑ and ↓.")
+            self._advice = f"Choose first: press 1 to {len(choices)}, or ↑ and ↓."
         elif self.sitting.answer(choices[self._choice - 1] if choices else self.desk.answer.value):
             self._turn_to(self.sitting.page)
         else:
-            self._say(f"Type {self.sitting.prediction.wanted}. A guess is fine.")
-
-    def _say(self, text: str) -> None:
-        self.notify(text, timeout=3, markup=False)
+            self._advice = f"Type {self.sitting.prediction.wanted}. A guess is fine."
+        self._refresh()
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if self.stage == "predict":
@@ -251,7 +252,7 @@ class LessonScreen(Screen[None]):
 
     def action_choose(self, number: int) -> None:
         if self.stage == "predict" and number <= len(self.sitting.prediction.question.choices):
-            self._choice = number
+            self._choice, self._advice = number, ""
             self._refresh()
 
     def on_picked(self, message: Picked) -> None:

@@ -26,7 +26,7 @@ def heading(sitting: Sitting) -> str:
     return f"{sitting.stage.capitalize()} · line {line} · question {which}"
 
 
-def question(sitting: Sitting, chosen: int, width: int) -> list[Line]:
+def question(sitting: Sitting, chosen: int, advice: str, width: int) -> list[Line]:
     asked = sitting.prediction.question
     lines = prose(asked.ask, width)
     lines += [[]] if asked.choices else []
@@ -36,7 +36,7 @@ def question(sitting: Sitting, chosen: int, width: int) -> list[Line]:
         lines += wrapped([margin, *inline(label, "bold" * is_chosen, number)], width, 5)
     if sitting.has_peeked:
         lines += [[], *prose(asked.hint or _NO_HINT, width, Span("Hint:", "key"))]
-    return lines
+    return lines + (paragraph(advice, width, "pending") if advice else [])
 
 
 def answer(sitting: Sitting, width: int) -> list[Line]:

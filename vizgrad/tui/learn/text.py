@@ -18,7 +18,7 @@ Drawing = Callable[[int], Sequence[Line]]
 
 def inline(text: str, role: str = "", target: int = 0) -> Line:
     """One paragraph, with `code` and **bold**."""
-    parts = re.split(r"`([^`]+)`|\*\*(\w[^*`]*)\*\*", " ".join(text.split()))
+    parts = re.split(r"`([^`]+)`|(?<![\w)\]])\*\*(\w[^*`]*)\*\*", " ".join(text.split()))
     roles = (role, "literal", f"{role} bold")
     return [Span(part, roles[index % 3], target) for index, part in enumerate(parts) if part]
 

@@ -1,0 +1,29 @@
+import shutil
+
+import pytest
+
+from tests.support.lessons import FORMATS
+from vizgrad.learn import running
+from vizgrad.learn.lesson import load_lesson
+from vizgrad.learn.progress import FOLDER_VARIABLE
+
+# Each of multiprocessing's children imports the main script, which here is pytest's.
+running._PRELOADED += ("pytest",)
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path, monkeypatch):
+    """No test may touch the progress of whoever runs it."""
+    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path / "data"))
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A teacher's lesson, which the test may spoil."""
+    return shutil.copytree(FORMATS / "lesson-1", tmp_path / "mes leçons") / "01_stale"
+
+
+@pytest.fixture
+def lesson(folder):
+    return load_lesson(folder)

@@ -1,0 +1,85 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.lessons import COURSE, edit
+from vizgrad import cli
+from vizgrad.learn.lesson import Plan, Question, Task, bundled_course
+from vizgrad.learn.progress import Notebook
+from vizgrad.learn.queries import KINDS
+
+GUIDE = (Path(__file__).parents[2] / "docs" / "writing-lessons.md").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def learn(capsys):
+    def run(*arguments):
+        return cli.main(["learn", *map(str, arguments)]), *capsys.readouterr()
+
+    return run
+
+
+def test_our_own_lessons_pass_the_check(learn):
+    code, out, _ = learn("--check", bundled_course())
+    assert code == 0, out
+    assert out.count("ok  ") == len(COURSE) >= 24
+
+
+def test_the_check_fails_on_a_mistake_and_names_it(learn, folder):
+    edit(folder / "lesson.toml", "version(y)", "version(z)")
+    code, out, _ = learn("--check", folder.parent)
+    assert code == 1
+    assert f"{folder / 'lesson.toml'}: questions[0].answer: there is no tensor called `z`" in out
+
+
+def test_the_list_has_a_line_for_each_lesson_with_its_name_first(learn):
+    Notebook(COURSE["edges"]).note(done=True)
+    code, out, _ = learn("--list")
+    rows = [line.split() for line in out.splitlines()]
+    assert code == 0
+    assert [row[0] for row in rows] == [lesson.name for lesson in COURSE.values()]
+    assert [row[0] for row in rows if row[1] == "done"] == ["02_edges"]
+
+
+def test_the_list_reports_damaged_progress(learn, folder, lesson):
+    Notebook(lesson).note(done=True)
+    (Notebook(lesson).folder / "progress.json").write_text("{")
+    code, out, err = learn(folder.parent, "--list")
+    assert (code, out.split()[0]) == (0, "01_stale")
+    assert "progress.damaged-1.json" in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["hoks"], "Did you mean hooks?"),
+        (["999"], "--list shows them all"),
+        (["no/such/folder"], "there is no folder"),
+        (["--check", "."], "has no lessons"),
+        (["--check", ".", "--list"], "takes one folder"),
+        ([], "need a terminal"),
+        (["7"], "need a terminal"),
+        (["07_hooks"], "need a terminal"),
+        (["Stale error"], "need a terminal"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(learn, arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, _, err = learn(*arguments)
+    assert code == 2
+    assert message in err
+
+
+def test_the_example_in_the_guide_is_a_sound_lesson(learn, tmp_path):
+    files = re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)^```", GUIDE, re.M | re.S)
+    for name, text in files:
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    code, out, _ = learn("--check", tmp_path)
+    assert (len(files), code) == (3, 0), out
+
+
+def test_the_guide_names_every_field_and_query():
+    fields = [name for table in (Plan, Question, Task) for name in table.__struct_fields__]
+    assert [name for name in fields if not re.search(rf"[`\[]{name}[`\]]", GUIDE)] == []
+    assert [name for name in KINDS if f"`{name}(" not in GUIDE] == []
