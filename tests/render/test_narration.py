@@ -99,3 +99,12 @@ def test_every_step_of_a_case_is_told_briefly_and_its_verdict_is_not_contradicte
     if red:
         assert ("false alarm" in red) == (verdict == "false_alarm")
         assert ("silently wrong" in red) == (verdict == "silent")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in EXPECTED if EXPECTED[name]["verdict"] == "silent"]
+)
+def test_a_run_with_a_wrong_gradient_does_not_end_on_a_harmless_note(name):
+    last = narrate(case_trace(name), -1)
+    assert last.tone == "found"
+    assert last.text.startswith("The script finished. Silently wrong gradient: ")

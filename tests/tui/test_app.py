@@ -236,6 +236,7 @@ async def test_a_deep_model_folds_by_module_and_search_opens_one(tmp_path):
         assert "▌" in user.pane("GraphPane")
         assert "…3.1.0.weight" in user.pane("GraphPane")
         await user.enter(str(user.playhead.last - 20))
+        await user.press("pagedown")
         assert "more that no node uses" in user.pane("GraphPane")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -84,7 +84,7 @@ def wrapped(line: Sequence[Span], width: int, indent: int = 0) -> list[Line]:
     """Breaks at spaces where it can. Lines after the first are indented."""
     lines: list[Line] = [[]]
     room, full = width, max(2, width - indent)
-    for word in _words(line):
+    for word in _words(line, full):
         size = width_of(word)
         if size > room and (size <= full or plain(word).isspace()):
             lines.append([Span(" " * indent)])
@@ -94,7 +94,6 @@ def wrapped(line: Sequence[Span], width: int, indent: int = 0) -> list[Line]:
         for span in word:
             while cell_len(span.text) > room:
                 head = chop_cells(span.text, room)[0] if room > 1 else ""
-                head = re.sub(r"(?<=[.(])\w{1,12}$", "", head)  # code breaks best between names
                 lines[-1].append(span._replace(text=head))
                 lines.append([Span(" " * indent)])
                 span, room = span._replace(text=span.text[len(head) :]), full
@@ -103,9 +102,21 @@ def wrapped(line: Sequence[Span], width: int, indent: int = 0) -> list[Line]:
     return lines
 
 
-def _words(line: Sequence[Span]) -> list[Line]:
+def _words(line: Sequence[Span], longest: int) -> Iterator[Line]:
     """Runs of spaces, and runs of anything else, which may cross spans."""
     pieces = [
         span._replace(text=text) for span in line for text in re.findall(r" +|[^ ]+", span.text)
     ]
-    return [list(word) for _, word in groupby(pieces, lambda piece: piece.text[0] == " ")]
+    for _, run in groupby(pieces, lambda piece: piece.text[0] == " "):
+        word = list(run)
+        yield from [word] if width_of(word) <= longest else _names(word)
+
+
+def _names(word: Line) -> list[Line]:
+    """Code that is too long for a line breaks after a dot or a bracket."""
+    names: list[Line] = [[]]
+    for span in word:
+        for text in re.findall(r"[^.(]*[.(]|[^.(]+", span.text):
+            names[-1].append(span._replace(text=text))
+            names += [[]] if text[-1] in ".(" else []
+    return list(filter(None, names))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from vizgrad.diagnose import DiagnosedTrace, Finding
 from vizgrad.render import words
 from vizgrad.render.narration import backward, forward, kaldi, writes
 from vizgrad.render.narration.telling import MARK, Telling, Tone, capitalised, code
@@ -31,6 +32,9 @@ def narrate(trace: Trace, step: int, state: State | None = None) -> Narration:
         return Narration(("Nothing has happened yet.",))
     telling = Telling(trace, state or trace.state_at(step), trace.events_of(step))
     text = capitalised(_tell(telling))
+    if telling.tone == "plain" and (finding := _finding_to_mention(telling)):
+        telling.tone = "found"
+        text += f" {capitalised(finding.title)}: {finding.headline.replace(MARK, '')}."
     return Narration(tuple(text.split(MARK)), telling.tone)
 
 
@@ -44,6 +48,13 @@ def _tell(step: Telling) -> str:
     return (
         backward.tell(step) or forward.construction(step) or writes.tell(step) or forward.tell(step)
     )
+
+
+def _finding_to_mention(step: Telling) -> Finding | None:
+    """A step must not sound harmless if it gave a finding, nor a run's end if any step did."""
+    now = step.state.now
+    findings = step.trace.findings if isinstance(step.trace, DiagnosedTrace) else []
+    return next((f for f in findings if f.step == now.index or now.step.kind == "end"), None)
 
 
 def _error(step: Telling, raised: ev.Raised) -> str:

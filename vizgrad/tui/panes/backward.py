@@ -9,6 +9,7 @@ from vizgrad.render import words
 from vizgrad.render.cells.spans import Line, Span, joined, spread
 from vizgrad.render.scene import describe_save, has_failed, pass_in_question
 from vizgrad.trace import State
+from vizgrad.trace.events import Gradient
 from vizgrad.trace.records import NodeState
 from vizgrad.tui.panes.pane import Pane, field, paragraph
 
@@ -76,6 +77,13 @@ class BackwardPane(Pane):
             name = node.tensor_name if is_returned else f"{node.tensor_name}.grad"
         return Span(f"{name} (tick {node.info.tick})" if node.info.tick else name, "", key)
 
+    def _fitted(self, gradient: Gradient | None, room: int) -> str:
+        """As many values as fit on the line, and at least one."""
+        trace = self.playhead.trace
+        texts = (words.gradient_text(trace, gradient, most) for most in range(room // 3, 1, -1))
+        fitting = (text for text in texts if len(text) <= room)
+        return next(fitting, None) or words.gradient_text(trace, gradient, 1)
+
     def _node(self, node: NodeState, width: int) -> list[Line]:
         playhead, state, trace = self.playhead, self.playhead.state, self.playhead.trace
         flags = [playhead.flags.get(key, "") for key in node.saved]
@@ -87,10 +95,10 @@ class BackwardPane(Pane):
         ]
         made = f"tick {node.info.tick}" if node.info.tick else words.where(node.made, state.header)
         lines = [spread(title, [Span(made, "dim")], width)]
-        most = max(3, (width - _LABELS) // 8)
+        room = width - _LABELS
         for index, gradient in enumerate(node.grads_in):
             label = "" if index else "grad"
-            lines += field(label, words.gradient_text(trace, gradient, most), width, _LABELS)
+            lines += field(label, self._fitted(gradient, room), width, _LABELS)
         for index, (key, flag) in enumerate(zip(node.saved, flags, strict=True)):
             save = describe_save(state, state.saved[key], flag)
             checked = "✓ checked" if state.saved[key].info.checked else "not checked"
@@ -107,13 +115,13 @@ class BackwardPane(Pane):
         sent = [(edge, gradient) for (edge, _), gradient in passed if edge in state.nodes]
         sent = [each for each in sent if each[1] or not node.info.tick]
         for index, (edge, gradient) in enumerate(sent):
-            value = [Span(words.gradient_text(trace, gradient, most)), Span(" → ", "dim")]
             link = self._link(edge)
             if node.info.tick:  # an Op adds straight to its input's gradient
                 link = Span(words.gradient_name(state.nodes[edge]), "", edge)
+            value = [Span(self._fitted(gradient, room - len(link.text) - 3)), Span(" → ", "dim")]
             lines += field("" if index else "out", [*value, link], width, _LABELS)
         leaf = state.tensors.get(node.info.leaf)
         if leaf is not None and leaf.grad in state.tensors:
-            total = words.values_text(trace, state, state.tensors[leaf.grad].info, most)
+            total = words.values_text(trace, state, state.tensors[leaf.grad].info, room // 9)
             lines += field("now", [Span(".grad = ", "dim"), Span(total)], width, _LABELS)
         return lines

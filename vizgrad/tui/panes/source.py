@@ -158,9 +158,9 @@ class SourcePane(Pane):
         return rows
 
     def aim(self) -> None:
-        if self._current:
+        if self._story:
             fits = len(self._story) <= self.size.height
-            wanted = self._story if fits else self._current
+            wanted = self._story if fits or not self._current else self._current
             self.reveal(wanted, margin=2)
             start = self._tops[bisect_right(self._tops, self.top) - 1]
             if start < self.top:  # a wrapped line would be cut off from its number
