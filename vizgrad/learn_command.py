@@ -57,12 +57,14 @@ def _holds_lessons(folder: Path) -> bool:
 
 def _list(notebooks: list[Notebook]) -> None:
     width = max(len(notebook.lesson.name) for notebook in notebooks)
+    rows = []
     for notebook in notebooks:
         progress, title = notebook.progress, " ".join(notebook.lesson.plan.title.split())
         status = "done" if progress.done else "begun" if progress.predictions else ""
-        print(f"{notebook.lesson.name:<{width}}  {status:<5}  {title}")
+        rows.append(f"{notebook.lesson.name:<{width}}  {status:<5}  {title}\n")
         for notice in notebook.notices:
             print(f"vizgrad: {notice}", file=sys.stderr)
+    sys.stdout.write("".join(rows))
 
 
 def _check(course: Path) -> int:

@@ -11,8 +11,9 @@ from textual.widgets import Input, Label
 from vizgrad.diagnose import DiagnosedTrace
 from vizgrad.learn.lesson import PaneName
 from vizgrad.render.cells.source import source_lines
+from vizgrad.render.cells.spans import Line, Span
 from vizgrad.tui.learn.script import Editor, Listing
-from vizgrad.tui.learn.text import Drawing, Page
+from vizgrad.tui.learn.text import Drawing, Page, prose
 from vizgrad.tui.panes.backward import BackwardPane
 from vizgrad.tui.panes.findings import FindingsPane
 from vizgrad.tui.panes.generators import GeneratorsPane
@@ -90,6 +91,11 @@ class Desk(Container):
     def hides_text(self) -> bool:
         """With no room for both, the narration of another step takes the text's place."""
         return self.playhead.step != self._home and not self.is_wide
+
+    def with_reminder(self, earlier: str, lines: list[Line], width: int) -> list[Line]:
+        """Where there is room to spare, the page before stays in sight."""
+        both = [*prose(earlier, width), [], [Span("─" * width, "faint")], [], *lines]
+        return both if self.is_wide and len(both) <= self.page.size.height else lines
 
     def load(self, trace: DiagnosedTrace, step: int) -> None:
         self._home = max(0, step)

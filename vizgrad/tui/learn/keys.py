@@ -35,6 +35,8 @@ BINDINGS: list[BindingType] = [
 
 _STEP: Key = ("←→", "step", "screen.step(1)")
 _PANES: Key = ("Tab", "panes", "screen.next_pane(1)")
+_SCROLL: Key = ("↑↓", "scroll", "")
+_SCRIPT: Key = ("PgUp", "scroll", "screen.browse_code(-4)")
 _BACK: Key = ("Esc", "back", "screen.back")
 _CONTENTS: Key = ("c", "contents", "contents")
 _ALWAYS: list[Key] = [("?", "help", "help"), ("q", "quit", "quit")]
@@ -64,13 +66,13 @@ def keys_for(sitting: Sitting | None, desk: Desk, *, is_last: bool) -> list[Key]
             *leave,
         ]
     if desk.wants_answer:
-        return [_enter("run the line"), _hint(sitting, "^T"), _PANES, _BACK, *leave]
+        return [_enter("run"), _hint(sitting, "^T"), _PANES, _SCRIPT, _BACK, *leave]
     hint = _hint(sitting, "h")
     edit: Key = ("e", "your editor", "screen.edit")
     keys = {
-        "read": [_enter("go on"), _CONTENTS],
-        "predict": [("↑↓", "choose", ""), _enter("run the line"), hint, _PANES, _BACK],
-        "see": [_enter("go on"), _STEP, _PANES, ("↑↓", "scroll", ""), _BACK],
+        "read": [_enter("go on"), _SCROLL, _CONTENTS],
+        "predict": [("↑↓", "choose", ""), _enter("run"), hint, _PANES, _SCRIPT, _BACK],
+        "see": [_enter("go on"), _STEP, _PANES, _SCROLL, _BACK],
         "fix": [_enter("edit"), hint, edit, _STEP, _PANES, _BACK],
         "done": [
             _enter("finish" if is_last else "next lesson"),

@@ -117,9 +117,11 @@ class LessonScreen(Screen[None]):
     def _draw_text(self, width: int) -> list[Line]:
         match self.stage:
             case "predict":
-                return pages.question(self.sitting, self._choice, self._advice, width)
+                lines = pages.question(self.sitting, self._choice, self._advice, width)
+                return self.desk.with_reminder(self._lesson.plan.intro, lines, width)
             case "see":
-                return pages.answer(self.sitting, width)
+                lines = pages.answer(self.sitting, width)
+                return self.desk.with_reminder(self.sitting.prediction.question.ask, lines, width)
             case "fix":
                 is_checking, shows_path = bool(self._job), not self._is_editing
                 return pages.task(
@@ -139,7 +141,7 @@ class LessonScreen(Screen[None]):
         desk.wants_answer = self.stage == "predict" and not self.sitting.prediction.question.choices
         desk.lay_out()
         desk.take_typing()
-        for pane in (self._bar, desk.page, desk.listing, self._key_bar):
+        for pane in (self._bar, desk.page, self._key_bar):
             pane.redraw()
 
     def _turn_to(self, page: int) -> None:
@@ -163,6 +165,7 @@ class LessonScreen(Screen[None]):
             desk.code_view, desk.chosen = "run", asked.question.pane
             desk.load(start.until(asked.steps.stop), asked.shown_step)
             desk.playhead.select(asked.selected)
+        desk.listing.redraw()
         self._refresh()
 
     def _watch_exercise(self) -> None:

@@ -13,12 +13,19 @@ from vizgrad.render.cells.spans import Line, Span, wrapped
 from vizgrad.tui.panes.pane import Pane
 from vizgrad.tui.playhead import Playhead
 
+_SHORT_CODE = 24  # characters
+
 Drawing = Callable[[int], Sequence[Line]]
+
+
+def _unbroken(code: str) -> str:
+    return code.replace(" ", "\N{NO-BREAK SPACE}") if len(code) <= _SHORT_CODE else code
 
 
 def inline(text: str, role: str = "", target: int = 0) -> Line:
     """One paragraph, with `code` and **bold**."""
     parts = re.split(r"`([^`]+)`|(?<![\w)\]])\*\*(\w[^*`]*)\*\*", " ".join(text.split()))
+    parts[1::3] = [_unbroken(code or "") for code in parts[1::3]]
     roles = (role, "literal", f"{role} bold")
     return [Span(part, roles[index % 3], target) for index, part in enumerate(parts) if part]
 
