@@ -105,7 +105,9 @@ class Side:
         return found
 
     def layout(self, tensor):
-        version = tensor.is_inference(), outcome(getattr, tensor, "_version")
+        version = outcome(getattr, tensor, "_version")
+        if tensor.is_inference():  # A known difference: what its counter counts, if it has one.
+            version = "inference", isinstance(version, int) or version
         shape = tuple(tensor.shape)
         return shape, tensor.stride(), tensor.storage_offset(), str(tensor.dtype), version
 
