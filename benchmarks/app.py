@@ -159,10 +159,11 @@ def main():
     terminal.close()
     peer_start = first_screen(peer_command, b"first screen")
     print(f"peer: first screen {peer_start:.2f} s, key {peer_key:.0f} ms")
-    for label, sign in (("first screen", b"What happened"), ("its stale write", b"STALE")):
-        start = first_screen(VIZGRAD, sign)
-        print(f"built-in example, {label:16} {start:.2f} s  {start / peer_start:.1f}x")
     with TemporaryDirectory() as folder:
+        os.environ["TMPDIR"] = folder  # an app that is killed leaves its copy of the example
+        for label, sign in (("first screen", b"What happened"), ("its stale write", b"STALE")):
+            start = first_screen(VIZGRAD, sign)
+            print(f"built-in example, {label:16} {start:.2f} s  {start / peer_start:.1f}x")
         navigate("training loop", TRAINING, Path(folder), peer_key)
         navigate("RNN of 10,000 nodes", RNN, Path(folder), peer_key)
 
