@@ -72,8 +72,8 @@ def calls(templates):
 
 def comparable(statement, a, b):
     """False where PyTorch's outcome is undefined, a failed assertion, or a known difference."""
-    if ".apply" in statement and a.is_inference():
-        return False  # PyTorch gives the result a history, and then ignores it.
+    if (".apply" in statement or ".data =" in statement) and a.is_inference():
+        return False  # PyTorch makes something half way between a normal and an inference tensor.
     if statement in RESHAPES:
         return not a.retains_grad
     if "{b}[-1]" in statement and not b.ndim:
