@@ -141,6 +141,16 @@ def test_an_overwritten_activation_is_found_at_its_line(model, setting, tmp_path
     assert trace.findings[0].write.step.iterations == (3,)
 
 
+def test_the_nodes_of_gpt2_know_their_modules(tmp_path):
+    trace, _ = train("gpt2", "plain", "pass", "full", tmp_path)
+    made = {
+        (node.made.step.module, node.made.step.module_type, node.info.name)
+        for node in trace.state_at(-1).nodes.values()
+    }
+    assert ("model.transformer.h.1.mlp.c_fc", "Conv1D", "AddmmBackward0") in made
+    assert ("model.transformer.ln_f", "LayerNorm", "NativeLayerNormBackward0") in made
+
+
 def test_a_write_inside_a_library_is_given_its_module_and_frames(tmp_path):
     source = """
         import torch

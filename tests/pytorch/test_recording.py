@@ -2,6 +2,7 @@
 
 import gc
 import os
+import runpy
 import sys
 
 import pytest
@@ -12,7 +13,7 @@ from tests.support.watching import marked, verdicts, watch
 from vizgrad.capture import CaptureError
 from vizgrad.capture.journal import Journal
 from vizgrad.diagnose import Diagnosis
-from vizgrad.runner.execute import execute
+from vizgrad.runner.execute import Run
 from vizgrad.runner.script import Script
 from vizgrad.trace import Trace
 from vizgrad.trace import events as ev
@@ -148,6 +149,14 @@ def test_a_missing_private_api_is_named(owner, name, monkeypatch, pytorch):
     assert not pytorch.overrides.has_torch_function((pytorch.ones(1),))
 
 
+def test_an_old_pytorch_is_refused_before_anything_else_is_imported(monkeypatch, pytorch):
+    from vizgrad.capture.pytorch import private
+
+    monkeypatch.delattr(pytorch.autograd, "_engine_run_backward")
+    with pytest.raises(CaptureError, match=r"lacks torch\.autograd\._engine_run_backward"):
+        runpy.run_path(private.__file__)
+
+
 def test_renamed_slots_are_no_all_clear(monkeypatch):
     from vizgrad.capture.pytorch import private
 
@@ -204,7 +213,11 @@ def check(source, folder):
         for event in events:
             diagnosis.apply(event)
 
-    execute(Script(str(write_script(source, folder)), engine="pytorch"), fold, values=False)
+    with Run(
+        Script(str(write_script(source, folder)), engine="pytorch"), fold, values=False
+    ) as run:
+        run.journal.batch = 50  # so that waiting events do not look like a leak
+        run.main()
     return diagnosis
 
 
@@ -223,11 +236,22 @@ def test_a_long_run_holds_no_more_than_a_short_one(batch, faulty, tmp_path, monk
             gc.collect()
             blocks[step] = sys.getallocatedblocks()
 
-    monkeypatch.setattr("vizgrad.capture.journal._BATCH", 50)
     monkeypatch.setattr(pytorch, "measure", measure, raising=False)
     diagnosis = check(LOOP.format(steps=701, batch=batch, faulty=faulty), tmp_path)
     assert [finding.count for finding in diagnosis.findings] == ([] if faulty == "False" else [15])
     assert blocks[700] - blocks[200] < 2 * 500  # the backlog's own tides are smaller than this
+
+
+def test_ctrl_c_leaves_the_findings_so_far(tmp_path, monkeypatch, pytorch):
+    def interrupt(step):
+        if step == 60:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(pytorch, "measure", interrupt, raising=False)
+    source = LOOP.format(steps=10**9, batch="torch.randn(4, 2)", faulty="step % 20 == 0")
+    diagnosis = check(source, tmp_path)
+    assert diagnosis.state.ended.interrupted
+    assert [(each.kind, each.count) for each in diagnosis.findings] == [("silent", 4)]
 
 
 def test_a_fault_late_in_a_long_run_has_its_lines_and_iteration(tmp_path, monkeypatch, pytorch):

@@ -382,6 +382,7 @@ def no_collector():
     gc.enable()
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
 @pytest.mark.parametrize("run", PROGRAMS)
 def test_watching_changes_nothing(run, pytorch, no_collector):
     import torch.utils.checkpoint

@@ -49,6 +49,7 @@ class Backlog:
         self._thread = threading.get_ident()  # sequence numbers are counted by thread
         self._warm_up = TOLD_AT_ONCE if journal.snapshots is None else sys.maxsize
         self.suspended = 0  # by what must be told in full, such as a checkpoint
+        self.recomputing = 0  # a checkpoint's second run, whose graph is thrown away
         # What `.grad` gave where a graph could save it. Backward writes to those.
         self._gradients: dict[int, ref[torch.Tensor]] = {}
         self._notes: list[Note] = []
@@ -67,11 +68,17 @@ class Backlog:
         if self._warm_up > 0:
             self._warm_up -= 1
             return False
-        return not self.suspended and threading.get_ident() == self._thread
+        if threading.get_ident() != self._thread:
+            return False
+        return not self.suspended or (self.recomputing > 0 and not self._journal.checkpoints.open)
+
+    @property
+    def is_long_run(self) -> bool:
+        return self._warm_up <= 0
 
     def is_bystander(self) -> bool:
         """Whether this is some other thread, such as one that loads data."""
-        return self._warm_up <= 0 and threading.get_ident() != self._thread
+        return self.is_long_run and threading.get_ident() != self._thread
 
     def note(
         self, op: str, inputs: Tensors, outputs: Tensors, first: int, wrote: int | None = None

@@ -90,6 +90,8 @@ class Backwards:
         self._freeings: deque[Freeing] = deque(maxlen=_REMEMBERED)
 
     def hook(self, node: Node, record: NodeRecord) -> None:
+        if self._backlog.is_long_run and record.leaf is None and private.never_saves(node):
+            return  # most nodes are such, and nothing can be wrong with them
         node.register_prehook(partial(_before_node, ref(self), record))
         node.register_hook(partial(_after_node, ref(self), record))
 

@@ -174,12 +174,12 @@ class Checkpoints:
         self._regions.resumed(frame)
 
     def _second_run_began(self) -> None:
-        self._backlog.suspended += 1
+        self._backlog.recomputing += 1
         self._graph.collectors.stack.append([])
 
     def _second_run_ended(self) -> None:
         """PyTorch does not notice if the function overwrites what it has just saved."""
-        self._backlog.suspended -= 1
+        self._backlog.recomputing -= 1
         for record, slot in self._graph.collectors.stack.pop():
             if slot.touched and slot.change()[0]:
                 self._journal.saves.read(slot)

@@ -260,6 +260,8 @@ class Graph:
         )
         slot = RealSlot(info, is_used)
         slot.tensor, slot.gpu_values, slot.explained = known, journal.gpu_values, info.version
+        if not (source_id or storage.numpy or tensor.requires_grad):
+            tensors.shares_if_borrowed(tensor)  # as an array that was given as an index is
         journal.saves.add(slot)
         if storage.numpy:
             journal.numpy_writes.watch_slot(slot)

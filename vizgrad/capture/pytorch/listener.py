@@ -96,6 +96,8 @@ class Listener:
                 self.teller.wrote(pending, inputs, outputs, first)
             else:
                 self._computed(kind.op, inputs, outputs, pending, first)
+                if _saves_an_array(kind.op, args) and private.next_sequence_number() > first:
+                    self.backwards.tell()
             if self.generators is not None:
                 drawn = outputs[0].numel() if outputs else 0
                 self.generators.after_call(kind.op, kwargs.get("generator"), drawn)
@@ -205,6 +207,14 @@ class Listener:
         self.teller.step(op)
         operands = self.teller.operands(op, tensors_in((*args, *kwargs.values())))
         self.failure = id(error), tuple(dict.fromkeys(operands))
+
+
+def _saves_an_array(op: str, args: Args) -> bool:
+    """An index from NumPy is saved as it is, with no copy."""
+    if op not in ("getitem", "setitem"):
+        return False
+    parts = args[1] if type(args[1]) is tuple else args[1:2]
+    return any(isinstance(part, np.ndarray) for part in parts)
 
 
 def _is_borrowed(tensor: torch.Tensor, other: Any) -> bool:

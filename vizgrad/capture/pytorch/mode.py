@@ -10,7 +10,7 @@ from functools import wraps
 from typing import Any
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from vizgrad.capture.pytorch import private, unseen
 from vizgrad.capture.pytorch.calls import Args, Kind, Kwargs, classify
@@ -40,7 +40,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self, function: Function, types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if is_compiling():
+        if is_dynamo_compiling():  # a strict export traces through the mode
             return function(*args, **kwargs)
         try:
             kind = self._kinds.get(function) or self._kinds.setdefault(function, classify(function))

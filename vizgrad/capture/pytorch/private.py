@@ -52,7 +52,6 @@ _dispatch_mode = _need("torch:_C._get_dispatch_mode")
 _ModeKey = _need("torch:_C._TorchDispatchModeKey")
 _storage_address = _need("torch:_C._storage_address")
 next_sequence_number = _need("torch:_C._autograd._get_sequence_nr")
-running_node = _need("torch:_C._current_autograd_node")
 script_builtins = _need("torch.jit._builtins:_get_builtin_table")  # operators, by function id
 _top_hooks = _need("torch:_C._autograd._top_saved_tensors_default_hooks")
 _creation_meta = _need("torch:_C._autograd._get_creation_meta")
@@ -86,6 +85,7 @@ _RESTRICTIONS = {
     "INFERENCE_MODE": "inference",
 }
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_HIDE_THEIR_SAVES = ("CopySlices", "CppFunction")
 _SLOT = "_raw_saved_"
 _STALE = re.compile(r"is at version (\d+); expected version (\d+)")
 
@@ -142,6 +142,10 @@ def saves_are_packed() -> bool:
 @cache
 def _slots(kind: Any) -> tuple[str, ...]:
     return tuple(name for name in dir(kind) if name.startswith(_SLOT))
+
+
+def never_saves(node: Node) -> bool:
+    return not _slots(node.__class__) and type(node).__name__ not in _HIDE_THEIR_SAVES
 
 
 def saved_tensors(node: Node) -> Iterator[tuple[str, torch.Tensor, bool]]:
@@ -215,13 +219,19 @@ def written_arguments(operator: Any) -> list[tuple[int, str]] | None:
 
 
 def probe() -> None:
-    missing = [path.replace(":.", ".").replace(":", ".") for path in _NEEDED if not _find(path)]
-    missing = missing or _missing_behaviour()
+    _refuse(_missing_names() or _missing_behaviour())
+
+
+def _refuse(missing: list[str]) -> None:
     if missing:
         raise CaptureError(
             f"cannot watch PyTorch {torch.__version__}, because it lacks {', '.join(missing)}. "
             f"vizgrad is tested with PyTorch {TESTED}. Install that, or use --engine builtin."
         )
+
+
+def _missing_names() -> list[str]:
+    return [path.replace(":.", ".").replace(":", ".") for path in _NEEDED if not _find(path)]
 
 
 def _missing_behaviour() -> list[str]:
@@ -237,3 +247,6 @@ def _missing_behaviour() -> list[str]:
             return [f"Node.{_SLOT}result"]
     frame = CHECKPOINT_INPUTS[0](None, False, None, None)
     return [] if hasattr(frame, "saved_args") else ["_CheckpointFrame.saved_args"]
+
+
+_refuse(_missing_names())  # or an old PyTorch would fail in the other modules' imports
