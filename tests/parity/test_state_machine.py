@@ -72,6 +72,8 @@ def calls(templates):
 
 def comparable(statement, a, b):
     """False where PyTorch's outcome is undefined, a failed assertion, or a known difference."""
+    if a.is_inference() and a.requires_grad:
+        return False  # Whether PyTorch tracks it depends on how each operator is written.
     if (".apply" in statement or ".data =" in statement) and a.is_inference():
         return False  # PyTorch makes something half way between a normal and an inference tensor.
     if statement in RESHAPES:
@@ -86,8 +88,10 @@ def comparable(statement, a, b):
         return False
     if "{b}" not in statement:
         return True
+    if layout.is_expanded(shape, strides):
+        return not np.shares_memory(a._array, b._array) and "out=" not in statement
     if a is b:
-        return not layout.is_expanded(shape, strides)
+        return True
     if "out=" in statement and shape != b.shape:
         return False
     in_order = a._storage is b._storage and "out=" not in statement

@@ -242,8 +242,6 @@ def start_node(op: Op, args: Sequence[Any], inplace: bool = False) -> OpNode | N
 
 def all_inference(op: Op, args: Sequence[Any]) -> bool:
     """Among inference tensors alone, PyTorch does not consult autograd, whatever they require."""
-    if op.name == "_to_copy":
-        return False  # The options that it is given stand for a normal tensor.
     wrapped = op.operands if op.name == "rsub" else op.differentiable
     if any(isinstance(args[position], NUMBERS) for position in wrapped):
         return False  # That number stands for a normal tensor.
