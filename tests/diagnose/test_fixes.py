@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.faulty import FAULTY
 from tests.support.traces import CASES, case_trace, trace_of, trace_of_file
+from tests.support.watching import watch
 
 START = "import torch\nx = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)\n"
 
@@ -67,6 +68,22 @@ def test_the_first_edit_is_the_usual_repair_and_runs(name, line, tmp_path):
     assert line in "\n".join(new_lines(fix))
     repaired = trace_of(fix.patched_source, tmp_path)
     assert (repaired.findings, repaired.diagnosis.state.error) == ([], None)
+
+
+@pytest.mark.parametrize(
+    "name", ["gan_in_a_loop", "polyak_inside_forward", "state_returned_by_a_model"]
+)
+def test_a_long_run_on_real_pytorch_gets_the_same_first_edit(name, tmp_path, pytorch):
+    path = FAULTY[name].write(tmp_path)
+    short, long = (watch(path, style).findings[0].fixes[0] for style in ("check", "long"))
+    assert short.diff == long.diff
+
+
+def test_an_array_used_as_an_index_is_named_and_copied_as_an_array(tmp_path):
+    source = "import numpy as np\nat = np.array([0])\ny = x[at]\nat[0] = 1\ny.sum().backward()"
+    (finding,) = trace_of(START + source, tmp_path).findings
+    assert finding.tensor == "the NumPy array"
+    assert ["y = x[at.copy()]"] in map(new_lines, finding.fixes)
 
 
 def test_a_history_lost_in_numpy_is_not_papered_over(tmp_path):

@@ -422,7 +422,7 @@ _RULES: list[tuple[str, str, Callable[[Refusal], None]]] = [
         r"returned an (incorrect number of gradients|invalid gradient)|returned nan values"
         r"|returned a gradient different than None|Mismatch in shape: grad_output"
         r"|derivative for .* is not implemented|is not differentiable with respect to"
-        r"|marked with @once_differentiable|torch\.utils\.checkpoint|element 0 of tensors"
+        r"|marked with @once_differentiable|torch\.utils\.checkpoint"
         r"|hook .* has changed the (size|type)|must implement either the backward"
         r"|data set to a tensor that requires gradients|save_for_backward can only"
         r"|assigned grad|attempting to assign a gradient|marked as dirty",

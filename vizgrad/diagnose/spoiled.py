@@ -17,13 +17,14 @@ from vizgrad.diagnose.wording import (
     carrier_notes,
     in_iteration,
     is_library_module,
+    is_optimizer_step,
     line_of,
     name_of,
     same_call,
     sentence,
     story,
 )
-from vizgrad.diagnose.writes import how_it_wrote, regions_meet, why_unnoticed
+from vizgrad.diagnose.writes import how_it_wrote, regions_meet, was_an_array, why_unnoticed
 from vizgrad.trace import Moment, State
 from vizgrad.trace.events import Frame
 from vizgrad.trace.records import BackwardState, NodeState, SavedState, TensorState, Touch, Write
@@ -76,6 +77,8 @@ class Spoiled:
             and not (saved.tensor and saved.tensor.name)
         ):
             return f"the output of {at.step.module}"
+        if was_an_array(self.state, saved) and not (saved.tensor and saved.tensor.name):
+            return "the NumPy array"
         if saved.tensor is not None:
             name = name_of(self.state, saved.tensor, at)
             if saved.tensor.name or not saved.info.name.startswith("ctx."):
@@ -90,7 +93,8 @@ class Spoiled:
     @cached_property
     def carried(self) -> list[NodeState]:
         """Where history runs back to an iteration whose own backward came before the write."""
-        if self.backward is None or not self.ran_before:
+        is_stepped = self.written_at is not None and is_optimizer_step(self.written_at)
+        if self.backward is None or not (self.ran_before or is_stepped):
             return []
         return carried_over(self.state, self.backward, self.node)
 

@@ -43,8 +43,24 @@ def by_module(at: Moment) -> str:
     return f" by {step.module}" if same else f" by {step.module} ({step.module_type})"
 
 
+def _callee(at: Moment) -> str:
+    """The last name of what the user's line calls, if it is a plain call."""
+    call = re.fullmatch(r"[\w.\[\]'\"]*?(\w+)\(.*\)", at.site.text if at.site else "", re.DOTALL)
+    return call[1] if call else ""
+
+
 def is_library_module(at: Moment) -> bool:
-    return bool(at.step.module) and at.step.call.endswith(("__call__", "_call_impl", ".forward"))
+    step = at.step
+    if not step.module:
+        return False
+    if step.call.endswith(("__call__", "_call_impl", ".forward")):
+        return True
+    # In a long run on real PyTorch a step knows only its operation, so the source must tell.
+    return _callee(at) in step.module.split(".") and _callee(at) != step.call
+
+
+def is_optimizer_step(at: Moment) -> bool:
+    return at.step.call.endswith(".step") or _callee(at) == "step"
 
 
 def in_iteration(at: Moment) -> str:

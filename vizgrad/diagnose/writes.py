@@ -6,7 +6,8 @@ import math
 import re
 
 from vizgrad import layout
-from vizgrad.diagnose.wording import is_library_module
+from vizgrad.diagnose.wording import is_library_module, is_optimizer_step, same_call
+from vizgrad.trace import State
 from vizgrad.trace import events as ev
 from vizgrad.trace.records import SavedState, Touch, Write
 
@@ -19,7 +20,7 @@ def how_it_wrote(touch: Touch) -> str:
     at, step = touch.at, touch.at.step
     text = at.site.text if at.site else ""
     op = touch.write.info.op if touch.write else ""
-    if step.call.endswith(".step"):
+    if is_optimizer_step(at):
         return f"`{text}` updates every parameter in place."
     if "load_state_dict" in step.call:
         return "`load_state_dict()` copies the new values into the existing tensors, in place."
@@ -73,6 +74,12 @@ def why_unnoticed(saved: SavedState, write: Write | None) -> str:
         alias = "`.data` has" if through_data else "The written tensor shares the memory but has"
         return f"{alias} a version counter of its own, so the check passes."
     return "This write moves no version counter, so the check passes."
+
+
+def was_an_array(state: State, saved: SavedState) -> bool:
+    """Whether the saving call itself made the tensor of a NumPy array, as indexing does."""
+    storage = state.storages.get(saved.info.storage)
+    return bool(storage and storage.shared_at and same_call(storage.shared_at, saved.at))
 
 
 def regions_meet(saved: ev.Saved, wrote: ev.Wrote) -> bool:

@@ -9,6 +9,7 @@ from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes.code import Code, called, code_of, locate, locate_call
 from vizgrad.diagnose.fixes.modules import member_name, with_copied_members
 from vizgrad.diagnose.wording import is_library_module
+from vizgrad.diagnose.writes import was_an_array
 from vizgrad.trace import Moment, State
 from vizgrad.trace.records import Alias, SavedState
 
@@ -27,8 +28,9 @@ def at_the_save(state: State, saved: SavedState) -> Iterator[Fix | None]:
         yield code.fix(summary, code.call_on(node, "clone()"))
     if not is_result:
         operands = _operands_like(code, node, saved)
+        copy = "copy()" if was_an_array(state, saved) else "clone()"
         for name in dict.fromkeys(map(code.of, operands)):
-            edits = (code.call_on(each, "clone()") for each in operands if code.of(each) == name)
+            edits = (code.call_on(each, copy) for each in operands if code.of(each) == name)
             yield code.fix(f"save a copy of {name}", *edits)
         yield from with_copied_members(state, saved)
     if is_custom:
@@ -79,9 +81,9 @@ def _operands_like(code: Code, node: ast.AST, saved: SavedState) -> list[ast.exp
         return []
     # A function's parameter and `self.x` go by other names than the tensor does.
     endings = {name.rpartition(".")[2] for name in names}
-    operands.sort(key=lambda each: code.of(each).rpartition(".")[2] not in endings)
     if saved.info.name in ("other", "mat2", "vec", "exponent") and isinstance(node, ast.BinOp):
         operands.reverse()
+    operands.sort(key=lambda each: code.of(each).rpartition(".")[2] not in endings)
     return operands[:3]
 
 

@@ -11,6 +11,7 @@ from vizgrad.diagnose.fixes.code import keyword, locate_call
 from vizgrad.diagnose.gradless import is_leaf
 from vizgrad.diagnose.graph import would_run
 from vizgrad.diagnose.spoiled import Spoiled
+from vizgrad.diagnose.wording import is_optimizer_step
 from vizgrad.trace import Moment, State
 from vizgrad.trace.records import TensorState
 
@@ -21,7 +22,7 @@ def for_spoiled(spoiled: Spoiled) -> list[Fix]:
 
 def _proposals(spoiled: Spoiled) -> Iterator[Fix | None]:
     state, saved, at, written = spoiled.state, spoiled.saved, spoiled.written_at, spoiled.written
-    if spoiled.backward is not None and spoiled.ran_before:
+    if spoiled.backward is not None and (spoiled.ran_before or spoiled.carried):
         needed = spoiled.backward.began
         if cut := order.detach_carried(state, spoiled.carried, needed):
             # Anything else would leave each backward running through every earlier iteration.
@@ -42,7 +43,7 @@ def _proposals(spoiled: Spoiled) -> Iterator[Fix | None]:
         yield from writes.out_of_place(state, at, None, "copy()")
     elif parameter is not None or _is_module_state(spoiled):
         # An update must reach the parameter itself, so it is never redirected to a copy.
-        if at.step.call.endswith(".step"):
+        if is_optimizer_step(at):
             yield from reorder
         yield from copy_saved
     else:
@@ -84,7 +85,7 @@ def _reorderings(
     gains = parameter is not None and any(
         state.nodes[key].info.leaf == parameter.info.id for key in nodes if key in state.nodes
     )
-    uses_grad = at.step.call.endswith(".step") or "grad" in (at.site.text if at.site else "")
+    uses_grad = is_optimizer_step(at) or "grad" in (at.site.text if at.site else "")
     fixes = list(
         order.write_after_backward(
             state, at, backward.began, spoiled.node.ran, feeds_the_step=gains and uses_grad
