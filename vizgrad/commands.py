@@ -89,6 +89,8 @@ def repl(options: Namespace) -> int:
 
 def run(options: Namespace) -> int:
     if _is_trace(options):
+        if sys.stderr.isatty():
+            _say(f"opening {options.file}")
         trace = DiagnosedTrace.load(options.file)
         _need_terminal(f"render {options.file} -o graph.svg")
         from vizgrad.tui import replay

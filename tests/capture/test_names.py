@@ -23,6 +23,7 @@ def named(trace):
         ("y, z = x.exp(), x.sin()", "z", "sin"),
         ("y, z = x.chunk(2)", "z", "split"),
         ("parts = x.unbind()", "parts[1]", "unbind"),
+        ("(z,) = torch.autograd.grad(x.exp().sum(), x)", "z", "grad"),
         ("y = 0\ny += x", "y", "add"),
         ("y = x.cos() if len(x) else x", "y", "cos"),
         ("größe = x.exp(); ß = größe.sin()", "ß", "sin"),

@@ -134,8 +134,10 @@ class BuiltinRecorder:
                 self.describe.known(tensor)
             storage = tensor._storage.serial
             written = None
-            if storage in journal.saves.by_storage:
-                written = extent(*tensor._geometry())
+            if slots := journal.saves.by_storage.get(storage):
+                dtype = DTYPE_NAMES[tensor._array.dtype]  # extents are counted in its elements
+                if all(slot.info.dtype == dtype for slot in slots.values()):
+                    written = extent(*tensor._geometry())
                 journal.saves.before_write(storage, written)
             for operand in inputs[1:]:
                 if isinstance(operand, Tensor) and operand._storage is tensor._storage:
@@ -299,6 +301,17 @@ class BuiltinRecorder:
             if not under_way:
                 del self._backwards[modes.local.state]
             self._journal.backward_ended(failed, retain_graph)
+
+    def returned(self, grads: Sequence[Tensor | None]) -> None:
+        with self._lock:
+            results = []
+            for grad in grads:
+                if grad is not None:
+                    results.append(known := self._journal.ids.of(grad))
+                    if known.told is None:
+                        self.describe.tensor(grad, known, "grad", ())
+            self.describe.saves(())
+            self._journal.names.results = results if len(results) == len(grads) else ()
 
     def checkpoint(self, phase: str, key: object, tensors: Sequence[Tensor]) -> None:
         with self._lock:

@@ -85,6 +85,8 @@ class GraphTask:
             state.internal = internal
             if listener is not None:
                 listener.backward_ended(failed)
+        if listener is not None and self.capture:
+            listener.returned(self.captured)
         return self.captured
 
     def _count_consumers(self, start: Node) -> None:

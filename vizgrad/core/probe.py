@@ -70,6 +70,9 @@ class Probe(Protocol):
 
     def backward_ended(self, failed: bool) -> None: ...
 
+    def returned(self, grads: Sequence[Tensor | None]) -> None:
+        """`autograd.grad` hands these to its caller."""
+
     def checkpoint(self, phase: str, key: object, tensors: Sequence[Tensor]) -> None:
         """A checkpointed function "began", "saved" tensors, "ended", or "resumed" to recompute.
 
