@@ -15,7 +15,6 @@ KNOWN_DIFFERENCES = {
     "graph_held_by_an_edge_alone",
     "moment_saved_then_fused_step",
     "storage_filled",
-    "written_as_another_type",
 }
 
 

@@ -11,7 +11,10 @@ from tests.support.traces import CASES, EXPECTED, trace_of_file
 from vizgrad.runner.script import Script
 from vizgrad.runner.verify import verify
 
-pytestmark = pytest.mark.usefixtures("quick_reruns")
+pytestmark = [
+    pytest.mark.usefixtures("quick_reruns"),
+    pytest.mark.filterwarnings("ignore:Using backward.. with create_graph"),
+]
 
 SPOILED_CASES = [name for name, case in EXPECTED.items() if case["verdict"] in SPOILED]
 SPOILED_SCRIPTS = [name for name, script in FAULTY.items() if script.verdict in SPOILED]
