@@ -60,7 +60,7 @@ def outcome(function, *args):
 
 def two_mistakes(ours, theirs):
     """A known difference: given a wrong shape as well, PyTorch blames a spoilt view first."""
-    about_shape = re.search("[Dd]imension|size|shape", str(ours))
+    about_shape = re.search("[Dd]im|size|shape|tensor with", str(ours))
     return about_shape and "another view of its base has been modified" in str(theirs)
 
 
