@@ -209,3 +209,8 @@ def test_a_tensor_survives_pickling():
     twin = pickle.loads(pickle.dumps(x))
     assert (twin.tolist(), twin.requires_grad, twin.note) == ([1, 2, 3], True, "kept")
     assert repr(type(twin)) == "<class 'torch.Tensor'>"
+
+
+def test_a_storage_names_what_it_lacks():
+    with pytest.raises(torch.Unsupported, match=r"UntypedStorage\.fill_"):
+        torch.ones(2).untyped_storage().fill_(0)

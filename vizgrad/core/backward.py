@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
-from vizgrad.core import errors, modes
+from vizgrad.core import backend, errors, modes
 from vizgrad.core.engine import GraphTask
 from vizgrad.core.graph import Link, Node
+from vizgrad.core.impl import adopt
 from vizgrad.ops.declaration import Tensor
 from vizgrad.ops.unsupported import Unsupported
 
 
 class GradientEdge(NamedTuple):
-    """Stands for a tensor among `inputs`, without keeping it alive."""
+    """Stands for a tensor among the inputs or outputs, without keeping it alive."""
 
     node: Node | None
     output_nr: int
 
 
 Inputs = Tensor | GradientEdge | Sequence[Tensor | GradientEdge] | dict[str, Tensor]
-Tensors = Tensor | Sequence[Tensor]
+Tensors = Tensor | GradientEdge | Sequence[Tensor | GradientEdge]
 Gradients = Tensor | Sequence[Tensor | None] | None
 
 
@@ -103,11 +105,12 @@ def _target(tensor: Tensor | GradientEdge) -> Link:
     return tensor._edge()
 
 
-def _start(outputs: Sequence[Tensor], given: Gradients) -> tuple[list[Link], list[Any]]:
+def _start(outputs: Sequence[Any], given: Gradients) -> tuple[list[Link], list[Any]]:
     """The edges that backward starts from, and the gradient for each."""
     grads = [None] * len(outputs) if given is None else list(_several(given))
     if len(grads) != len(outputs):
         raise RuntimeError(f"got {len(outputs)} tensors and {len(grads)} gradients")
+    outputs = [_stand_in(each) if isinstance(each, GradientEdge) else each for each in outputs]
     for index, (output, grad) in enumerate(zip(outputs, grads, strict=True)):
         if not isinstance(output, Tensor):
             raise RuntimeError(f"element {index} of tensors tuple is not a Tensor")
@@ -125,6 +128,15 @@ def _start(outputs: Sequence[Tensor], given: Gradients) -> tuple[list[Link], lis
                 f"element {index} of tensors does not require grad and does not have a grad_fn"
             )
     return roots, grads
+
+
+def _stand_in(edge: GradientEdge) -> Tensor:
+    """A tensor with the edge's history and shape, whose values nobody reads."""
+    assert edge.node is not None
+    shape, dtype, where = edge.node.metas[edge.output_nr]
+    tensor = adopt(backend.empty(where, prod(shape), dtype).reshape(shape), where, None, 0)
+    tensor.set_gradient_edge(edge)
+    return tensor
 
 
 def _check_given(index: int, output: Tensor, grad: object) -> None:

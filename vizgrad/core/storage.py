@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vizgrad.core import backend
 from vizgrad.core.options import CPU, device
+from vizgrad.ops.absent import AbsentStorageMembers
 from vizgrad.ops.declaration import Array
 from vizgrad.ops.unsupported import Unsupported
 
+if TYPE_CHECKING:  # A type checker should go on refusing those names.
+    _Absent = object
+else:
+    _Absent = AbsentStorageMembers
 
-class Storage:
+
+class Storage(_Absent):
     __slots__ = ("__weakref__", "block", "device", "numpy_shared", "serial")
 
     def __init__(self, block: Array, where: device) -> None:

@@ -1,4 +1,4 @@
-"""The members of PyTorch's Tensor that the built-in engine lacks, so that it can say so."""
+"""The members of PyTorch's classes that the built-in engine lacks, so that it can say so."""
 
 from typing import NoReturn
 
@@ -40,10 +40,18 @@ class _Absent:
         self.name = name
 
     def __get__(self, instance: object, owner: type | None = None) -> NoReturn:
-        raise Unsupported(f"Tensor.{self.name}")
+        raise Unsupported(self.name)
 
 
 # A `__getattr__` would do the same, but its mere presence slows every attribute of every tensor.
-AbsentMembers = type(
-    "AbsentMembers", (), {"__slots__": (), **{name: _Absent(name) for name in _NAMES.split()}}
+def _lacking(owner: str, names: str) -> type:
+    members = {name: _Absent(f"{owner}.{name}") for name in names.split()}
+    return type(f"Absent{owner}Members", (), {"__slots__": (), **members})
+
+
+AbsentMembers = _lacking("Tensor", _NAMES)
+AbsentStorageMembers = _lacking(
+    "UntypedStorage",
+    "__setitem__ byteswap clone copy_ cpu cuda fill_ is_pinned is_shared new pin_memory resizable "
+    "resize_ share_memory_ to type",
 )

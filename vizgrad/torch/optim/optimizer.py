@@ -93,9 +93,14 @@ class Optimizer:
 
     def _step_one(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
         state = self.state.get(parameter, {})
-        # PyTorch's fused kernels write without moving the version, as writing to `.data` does.
-        target = parameter.data if group.get("fused") else parameter
-        self._update(target, -grad if group.get("maximize") else grad, state, group)
+        grad = -grad if group.get("maximize") else grad
+        if group.get("fused"):
+            # PyTorch's fused kernels write without moving versions, as writing to `.data` does.
+            unseen = {name: each if name == "step" else each.data for name, each in state.items()}
+            self._update(parameter.data, grad, unseen, group)
+            state.update({name: each.data for name, each in unseen.items() if name not in state})
+        else:
+            self._update(parameter, grad, state, group)
         if state:
             self.state[parameter] = state
 
