@@ -14,5 +14,6 @@ class Cube(torch.autograd.Function):
 
 
 x = torch.tensor(2.0, requires_grad=True)
+scale = 10.0
 y = Cube.apply(x)
-(y * 10).backward()
+(y * scale).backward()

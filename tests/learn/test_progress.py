@@ -1,5 +1,6 @@
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support.lessons import FORMATS, damaged
+from vizgrad.learn import turns
 from vizgrad.learn.lesson import LessonError, load_lesson
 from vizgrad.learn.progress import Notebook
 
@@ -53,6 +55,28 @@ def test_two_windows_add_to_each_other(lesson):
     one.note()
     progress = Notebook(lesson).progress
     assert (set(progress.predictions), progress.hints, progress.done) == ({"a", "b"}, 2, True)
+
+
+def test_windows_that_write_at_the_same_instant_lose_nothing(lesson, monkeypatch):
+    monkeypatch.setattr(turns, "PATIENCE_SECONDS", 60)
+
+    def window(name):
+        notebook = Notebook(lesson)
+        for number in range(10):
+            notebook.note(predictions=[(f"{name}{number}", True)])
+        notebook.write_exercise(name)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(window, "abcd"))
+    assert len(Notebook(lesson).progress.predictions) == 40
+    assert sorted(contents(Notebook(lesson), "exercise*.py")) == [b"a", b"b", b"c", b"d"]
+
+
+def test_a_window_that_never_ends_its_turn_does_not_stop_another(lesson, monkeypatch):
+    monkeypatch.setattr(turns, "PATIENCE_SECONDS", 0.02)
+    with turns.turn_in(Notebook(lesson).folder):
+        Notebook(lesson).note(done=True)
+    assert Notebook(lesson).progress.done
 
 
 def test_edits_in_two_windows_are_both_kept(lesson):

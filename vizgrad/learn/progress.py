@@ -1,7 +1,7 @@
 """What the learner has done, and their edits. Nothing here ever destroys either.
 
 Each lesson has a folder of its own, so windows on different lessons never meet. Progress only
-grows, and is read again before each write, so windows on the same lesson add to each other.
+grows, and windows on the same lesson take turns to read it again and add to it.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from vizgrad.learn.lesson import (
     declared_encoding,
     read_text,
 )
+from vizgrad.learn.turns import turn_in
 
 FORMAT = 1
 FOLDER_VARIABLE = "VIZGRAD_DATA_DIR"
@@ -56,7 +57,6 @@ def _course_folder(course: Path) -> Path:
 
 
 def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary:
         temporary.write_bytes(content)
 
@@ -134,10 +134,11 @@ class Notebook:
     def note(
         self, predictions: Iterable[tuple[str, bool]] = (), hints: int = 0, done: bool = False
     ) -> None:
-        self._unsaved = self.progress.merged(Progress(FORMAT, dict(predictions), hints, done))
-        if not self._is_held_back:
-            with self._saving():
-                _write(self._file, msgspec.json.format(msgspec.json.encode(self._unsaved)) + b"\n")
+        self._unsaved = self._unsaved.merged(Progress(FORMAT, dict(predictions), hints, done))
+        with self._saving(), turn_in(self.folder):
+            content = msgspec.json.format(msgspec.json.encode(self.progress)) + b"\n"
+            if not self._is_held_back:
+                _write(self._file, content)
                 self._unsaved = Progress(FORMAT)
 
     def read_exercise(self) -> str:
@@ -152,7 +153,7 @@ class Notebook:
 
     def write_exercise(self, text: str) -> None:
         self._unsaved_text = text
-        with self._saving():
+        with self._saving(), turn_in(self.folder):
             if self.exercise.exists() and not self._holds(text, self._known_text):
                 kept = _set_aside(self.exercise, "other")
                 self.notices.append(f"The script was changed elsewhere too. That is kept as {kept}")
@@ -169,7 +170,7 @@ class Notebook:
         """Starts the lesson again. The learner's script is kept beside the fresh one."""
         self._unsaved, self._known_text, self._unsaved_text = Progress(FORMAT), None, None
         self._stored()
-        with self._saving():
+        with self._saving(), turn_in(self.folder):
             if self.exercise.exists() and not self._holds(self.lesson.start):
                 self.notices.append(f"Your script is kept as {_set_aside(self.exercise, 'reset')}")
             if not self._is_held_back:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from vizgrad.learn.answers import Value, shown
 from vizgrad.learn.scene import QueryError, Scene
+from vizgrad.render.words import is_users_write
 from vizgrad.trace import events as ev
 from vizgrad.trace.records import SavedState
 
@@ -143,7 +144,7 @@ def order(scene: Scene) -> Value:
     return ", ".join(name for _, name in scene.nodes_run())
 
 
-@_query("Backward should run `{0}` {want} time(s), not {got}")
+@_query("The number of times that backward runs `{0}`")
 def runs(scene: Scene, node: str) -> Value:
     return sum(name == node for _, name in scene.nodes_run())
 
@@ -156,6 +157,16 @@ def made(scene: Scene, node: str) -> Value:
 @_query("The version of `{0}`")
 def version(scene: Scene, tensor: str) -> Value:
     return scene.state.version(scene.tensor(tensor).info.counter)
+
+
+@_query("The number of in-place writes")
+def writes(scene: Scene) -> Value:
+    written = {step for step, _ in scene.events(ev.Wrote)}
+    storages = ((step, scene.trace.state_at(step).storages.values()) for step in written)
+    return sum(
+        any(w.at.index == step and is_users_write(w) for s in each for w in s.writes)
+        for step, each in storages
+    )
 
 
 @_query("The number of spoiled saves")
@@ -203,7 +214,9 @@ def position(scene: Scene, generator: str) -> Value:
 
 @_query("`{0}` should{not} be drawn from a generator")
 def drawn(scene: Scene, tensor: str) -> Value:
-    step = scene.tensor(tensor).made.index
+    found = scene.tensor(tensor)
+    written = scene.state.storages[found.info.storage].writes
+    step = written[-1].at.index if written else found.made.index
     uses = scene.events(ev.GeneratorUsed, range(step, step + 1))
     return any(use.action == "drew" for _, use in uses)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from vizgrad.trace import Moment, State, Trace
 from vizgrad.trace.events import Gradient, Header, Saved, Shape, Site, Step, TensorSeen
-from vizgrad.trace.records import NodeState, SavedState, TensorState
+from vizgrad.trace.records import NodeState, SavedState, TensorState, Write
 from vizgrad.trace.values import MAX_ELEMENTS
 
 if TYPE_CHECKING:
@@ -113,9 +113,17 @@ def present(state: State) -> Moment:
     return Moment(now.index, now.step, (Site(error.frames[-1].file, error.frames[-1].line),))
 
 
-def is_users_write(step: Step) -> bool:
+def has_users_writes(step: Step) -> bool:
     """Not backward filling in a gradient, nor a module setting its first weights."""
     return step.kind == "op" and not step.call.endswith(".__init__")
+
+
+def is_users_write(write: Write) -> bool:
+    """Nor a library filling in a tensor that it has just made, such as dropout's mask."""
+    tensor = write.tensor
+    source = tensor and (tensor.lineage[0] if tensor.lineage else tensor.alias)
+    is_scratch = source is not None and bool(source.op) and source.made.index == write.at.index
+    return has_users_writes(write.at.step) and not is_scratch
 
 
 def line_of(moment: Moment) -> tuple[str, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-from vizgrad.render.words import is_users_write
+from vizgrad.render.words import has_users_writes
 from vizgrad.trace import Trace
 from vizgrad.trace import events as ev
 
@@ -29,6 +29,8 @@ class Landmarks:
         self._step = -1
         self._line: object = None
         self._has_users_writes = False
+        self._newest_storage = 0
+        self._scratch: set[int] = set()  # storages that this step made, such as dropout's mask
         self._live_nodes: set[int] = set()
         self.most_nodes = 0  # alive at one time
         self.lines: list[int] = []  # the first step of each visit to a line
@@ -46,7 +48,6 @@ class Landmarks:
             ev.SavedTouched: self.flags,
             ev.Raised: self.errors,
             ev.Complained: self.errors,
-            ev.Wrote: self.writes,
         }
         for event in events:
             if type(event) is ev.Step:
@@ -58,15 +59,25 @@ class Landmarks:
                 self._live_nodes.difference_update(event.ids)
             elif type(event) is ev.Printed:
                 self.printed.append((self._step, event))
+            elif type(event) is ev.TensorSeen:
+                if event.storage > self._newest_storage:
+                    self._newest_storage = event.storage
+                    self._scratch.update([event.storage] if event.op else [])
+            elif type(event) is ev.Wrote:
+                if self._has_users_writes and event.storage not in self._scratch:
+                    self._mark(self.writes)
             elif (steps := marks.get(type(event))) is not None:
-                counts = self._has_users_writes or steps is not self.writes
-                if counts and steps[-1:] != [self._step]:
-                    steps.append(self._step)
+                self._mark(steps)
         return bool(events)
+
+    def _mark(self, steps: list[int]) -> None:
+        if steps[-1:] != [self._step]:
+            steps.append(self._step)
 
     def _begin(self, step: ev.Step) -> None:
         self._step += 1
-        self._has_users_writes = is_users_write(step)
+        self._scratch.clear()
+        self._has_users_writes = has_users_writes(step)
         site = self._trace.moment(self._step).site
         line = (site.file, site.line, step.iterations) if site else None
         if line != self._line or step.kind in ("error", "end"):

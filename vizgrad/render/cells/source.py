@@ -42,7 +42,7 @@ def source_marks(state: State, flags: Mapping[int, Flag], file: str) -> dict[int
         put(moment, Mark("◆", "saved", "dim"))
     for storage in state.storages.values():
         for write in storage.writes:
-            if words.is_users_write(write.at.step):
+            if words.is_users_write(write):
                 put(write.at, Mark("✎", "wrote", "dim"))
     stories = sorted(flags, key=lambda key: flags[key] != "found")[:_MOST_STORIES]
     for key in reversed(stories):
