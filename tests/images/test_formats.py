@@ -61,6 +61,16 @@ def test_awkward_text_appears_as_typed_in_plain_text(awkward, tmp_path):
     assert "STALE" in text
 
 
+def test_the_memory_view_in_plain_text_has_every_value_and_no_graph(tmp_path):
+    source = "import torch\nx = torch.arange(500.0, requires_grad=True)\ny = x.sum()"
+    trace, texts = trace_of(source, tmp_path), {}
+    for view in VIEWS:
+        render(trace, tmp_path / "a.txt", Options(view=view, focus="x"))
+        texts[view] = (tmp_path / "a.txt").read_text(encoding="utf-8")
+    assert ["── Graph" in texts["graph"], " 499" in texts["graph"]] == [True, False]
+    assert ["── Graph" in texts["memory"], " 499" in texts["memory"]] == [False, True]
+
+
 def test_a_png_has_its_themes_paper_and_a_pdf_is_one(each_graphviz, demo, tmp_path):
     render(demo, tmp_path / "a.png", Options(theme="dark"))
     render(demo, tmp_path / "a.pdf")

@@ -29,20 +29,30 @@ def step_as_text(
     width: int = 88,
     scene: Scene | None = None,
     zoom: Zoom | None = None,
+    storage: int | None = None,
 ) -> str:
-    """Pass a scene of that step to choose the folding and the focus."""
+    """Pass a scene of that step to choose the folding and the focus.
+
+    Given a `storage`, it leaves the graph out and draws that storage first, with every value.
+    """
     state = scene.state if scene else trace.state_at(step)
     zoom = zoom or roomiest_zoom(len(scene.keys if scene else state.nodes), _PAGE_HEIGHT)
     scene = scene or Scene(state, findings, folding=Folding() if zoom == "folded" else None)
     events = trace.events_of(step) if trace.step_count else []
-    first = storage_in_question(state, events, scene.flags)
-    memory = MemoryDrawing(trace, state, scene.flags, width, first=first, height=_PAGE_HEIGHT // 2)
+    memory = MemoryDrawing(
+        trace,
+        state,
+        scene.flags,
+        width,
+        first=storage or storage_in_question(state, events, scene.flags),
+        height=_PAGE_HEIGHT // 2,
+        in_full=storage is not None,
+    )
+    graph = GraphDrawing(scene, zoom, width).lines() if storage is None else ()
     sections = {
         "What happened": textwrap.wrap(narrate(trace, step, state).text, width),
         "Source": _source(state, scene, width),
-        f"Graph ({scene.omitted})" if scene.omitted else "Graph": [
-            plain(line) for line in GraphDrawing(scene, zoom, width).lines()
-        ],
+        f"Graph ({scene.omitted})" if scene.omitted else "Graph": list(map(plain, graph)),
         "Memory": [plain(line) for line in memory.lines()],
     }
     title = [PurePath(state.header.script).name, words.engine_name(state.header)]

@@ -12,6 +12,7 @@ from vizgrad.render.images.options import Options
 from vizgrad.render.images.panels import reasons
 from vizgrad.render.images.shots import Camera, Shot
 from vizgrad.render.images.still import digraph_of
+from vizgrad.render.images.storages import Memory
 
 _COLUMNS = 88
 
@@ -35,7 +36,9 @@ def encode(trace: DiagnosedTrace, suffix: str, options: Options) -> tuple[bytes,
 
 
 def text_of(shot: Shot) -> str:
-    drawing = step_as_text(shot.trace, shot.state.now.index, width=_COLUMNS, scene=shot.scene)
+    storage = next(iter(Memory(shot).ranked()), 0) if shot.options.view == "memory" else None
+    step = shot.state.now.index
+    drawing = step_as_text(shot.trace, step, width=_COLUMNS, scene=shot.scene, storage=storage)
     advice = [
         fill(f"{title}: {content}", _COLUMNS) if title else f"  {content}"
         for title, content in (reasons(shot.finding) if shot.finding else ())

@@ -18,8 +18,11 @@ from vizgrad.render.images.themes import Theme
 from vizgrad.render.narration import narrate
 
 MOST_FRAMES = 64
+_LONG_RUN = 1000  # steps; a film of more is only a sample, so half the frames will do
 _MOST_PIXELS = 3_000_000  # in a frame
+_FILM_PIXELS = 48_000_000  # in all frames, which is what a film's time and size go by
 _DPI = 144
+_LEGIBLE_DPI = 80
 _SHADES = 16
 _UNSEEN = 255  # past the palette's end
 _WHOLE_RUN = 25_000  # milliseconds that ordinary steps share
@@ -28,7 +31,8 @@ _WHOLE_RUN = 25_000  # milliseconds that ordinary steps share
 def gif_of(camera: Camera) -> tuple[bytes, str]:
     """With a step, it ends there."""
     last = camera.step if camera.options.step else camera.trace.step_count - 1
-    shots = [camera.shot(step, moving=True) for step in camera.steps_to_film(MOST_FRAMES, last)]
+    most = MOST_FRAMES if last < _LONG_RUN else MOST_FRAMES // 2
+    shots = [camera.shot(step, moving=True) for step in camera.steps_to_film(most, last)]
     film = film_of([figure_of(shot, moving=True) for shot in shots], camera.options, with_text=True)
     side = joined([film.source, film.aside], across=False)
     is_wide = camera.options.direction in ("right", "left")
@@ -36,7 +40,8 @@ def gif_of(camera: Camera) -> tuple[bytes, str]:
     body = joined([side, stage], across=not is_wide, gap=28)
     whole = joined([film.heading, body], across=False, gap=10)
     area = (whole.size.width + 2 * PAD) * (whole.size.height + 2 * PAD) / 72**2
-    dpi = f"{min(_DPI, (_MOST_PIXELS / area) ** 0.5):.1f}"
+    affordable = max(_LEGIBLE_DPI, (_FILM_PIXELS / len(shots) / area) ** 0.5)
+    dpi = f"{min(_DPI, affordable, (_MOST_PIXELS / area) ** 0.5):.1f}"
     sources = [film.studio.pinned(frame, whole.size, dpi=dpi) for frame in whole.frames]
     first, *rest = _in_one_palette(film.studio.run(sources, "png"), _palette(film.studio.theme))
     durations = [_duration(shot, len(shots)) for shot in shots[:-1]] + [4000]
