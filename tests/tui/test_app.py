@@ -169,12 +169,31 @@ async def test_search_selects_by_name_and_travels_if_it_must(demo):
     async with using(demo, WIDE) as user:
         await user.press("/", *"head", "enter")
         assert user.pane("InspectorPane").startswith("head [2]")
+        await user.press("/")  # the only match has given the keys back
         await user.enter("sumback")
         assert user.playhead.step == 4
+        await user.press("/")
+        await user.enter("backward")
+        assert re.search(r"\d of \d · Enter next · Esc done", user.screen)
         await user.enter("[/nothing]")
         await user.sees("Nothing is called [/nothing]")
         await user.enter("2")
         assert "step 2/10" in user.screen
+
+
+async def test_only_the_users_own_writes_are_marked(tmp_path):
+    source = """
+        import torch
+        x = torch.ones(4, requires_grad=True)
+        y = torch.nn.functional.dropout(x)
+        y[0] = 1
+        y.sum().backward()
+    """
+    async with using(trace_of(source, tmp_path), WIDE) as user:
+        assert re.findall(r"(\d) ✎", user.pane("SourcePane")) == ["4"]
+        assert user.pane("TimelinePane").count("✎") == 1
+        await user.press("left")
+        assert user.pane("BackwardPane").startswith("▶ AccumulateGrad line 2")
 
 
 async def test_findings_tell_the_story_and_give_a_fix(demo):
@@ -235,6 +254,7 @@ async def test_a_deep_model_folds_by_module_and_search_opens_one(tmp_path):
         await user.enter("3.1.0.weight")
         assert "▌" in user.pane("GraphPane")
         assert "…3.1.0.weight" in user.pane("GraphPane")
+        await user.press("/")
         await user.enter(str(user.playhead.last - 20))
         await user.press("pagedown")
         assert "more that no node uses" in user.pane("GraphPane")

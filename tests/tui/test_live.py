@@ -43,10 +43,11 @@ async def test_it_stops_before_backward_steps_on_and_tries_the_fix_on_a_copy(tmp
 
 async def test_the_console_draws_what_is_typed_and_remembers_it():
     async with using(Script("", engine="builtin"), WIDE) as user:
+        await user.sees("ready", "Type Python at the prompt")
         await user.enter("q = torch.ones(2, requires_grad=True).exp()")
         await user.sees("ExpBackward0")
-        for line in ("for _ in range(2):", "    q.add_(1)", ""):
-            await user.enter(line)
+        await user.enter("for _ in range(2):")
+        await user.press(*"q.add_(1)", "enter", "enter")
         await user.sees("STALE v0≠v2", "wrote: STALE")
         await user.enter("1 / 0")
         await user.sees("ZeroDivisionError")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import shutil
 import signal
@@ -39,6 +40,7 @@ def _open(session: Session) -> None:
     # Every step copies a state, and the collector would spend longer on that than the drawing.
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or Python takes a long trace apart, event by event, as it exits
     try:
         # The script's process is starting meanwhile.
         from vizgrad.tui.app import VizgradApp

@@ -283,7 +283,10 @@ class VizgradApp(App[None]):
         elif match := search.find(self.playhead, query):
             self.session.go_to(match.step)
             self.playhead.select(match.thing)
-            self.prompt.show_count(match.position, match.total)
+            if match.total > 1:
+                self.prompt.show_count(match.position, match.total)
+            else:
+                self._close_prompt()
         else:
             self._say(f"Nothing is called {query}.")
 

@@ -21,9 +21,14 @@ Mode = Literal["console", "search", "input"]
 
 _LOOKS = {
     "console": (">>> ", "Python, run where the script stands. Esc leaves."),
-    "search": ("/ ", "A tensor, node, module or step number. Enter finds the next; Esc leaves."),
+    "search": ("/ ", "A tensor, node, module or step number. Esc leaves."),
     "input": ("input: ", "The script is waiting for a line. Ctrl-D ends the input; Esc leaves."),
 }
+
+
+def indent_after(line: str) -> str:
+    """A new line keeps the indent of the last, or goes deeper after a colon."""
+    return line[: len(line) - len(line.lstrip())] + "    " * line.rstrip().endswith(":")
 
 
 def _is_incomplete(source: str) -> bool:
@@ -97,7 +102,7 @@ class Prompt(Horizontal):
             self._input.insert_text_at_cursor(first[len(word) : shared_prefix(first, last)])
 
     def show_count(self, position: int, total: int) -> None:
-        self._label.update(f"{position:,}/{total:,} / " if total > 1 else _LOOKS["search"][0])
+        self._label.update(f"{position:,} of {total:,} · Enter next · Esc done  / ")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         event.stop()
@@ -115,7 +120,8 @@ class Prompt(Horizontal):
         self._input.value = ""
         if _is_incomplete(source):
             self._label.update("... ")
-            self._input.placeholder = "Tab indents. An empty line ends the block."
+            self._input.placeholder = "An empty line ends the block."
+            self._input.insert_text_at_cursor(indent_after(self._block[-1]))
             return
         self.open("console")
         if source in ("exit", "exit()", "quit", "quit()"):

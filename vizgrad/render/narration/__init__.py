@@ -71,6 +71,8 @@ def _error(step: Telling, raised: ev.Raised) -> str:
 
 
 def _end(state: State) -> str:
+    if not state.header.script:
+        return "Type Python at the prompt. Each operation becomes a step, and is drawn at once."
     ended = state.ended or ev.Ended()
     text = "The script was interrupted." if ended.interrupted else "The script finished."
     if ended.exit_code and not ended.interrupted:

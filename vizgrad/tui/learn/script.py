@@ -14,6 +14,7 @@ from vizgrad.render.cells.source import source_lines
 from vizgrad.render.cells.spans import Line, Span, spread, wrapped
 from vizgrad.tui.learn.text import Page
 from vizgrad.tui.panes.source import highlighted
+from vizgrad.tui.prompt import indent_after
 from vizgrad.tui.theme import style_of
 
 
@@ -100,12 +101,9 @@ class Editor(TextArea):
         return text
 
     def on_key(self, event: events.Key) -> None:
-        """A new line keeps the indent of the last, or goes deeper after a colon."""
         if event.key == "enter":
             event.stop()
             event.prevent_default()
             start, end = sorted(self.selection)
-            before = self.document.get_line(start[0])[: start[1]]
-            indent = before[: len(before) - len(before.lstrip())]
-            indent += "    " * before.rstrip().endswith(":")
+            indent = indent_after(self.document.get_line(start[0])[: start[1]])
             self.replace(f"\n{indent}", start, end, maintain_selection_offset=False)

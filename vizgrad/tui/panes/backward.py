@@ -93,7 +93,9 @@ class BackwardPane(Pane):
             Span("✖ " if failed else "▶ ", role),
             Span(node.info.name, f"{role} bold", node.info.id),
         ]
-        made = f"tick {node.info.tick}" if node.info.tick else words.where(node.made, state.header)
+        leaf = state.tensors.get(node.info.leaf)  # whose line the graph gives an accumulator
+        where = words.where((leaf or node).made, state.header)
+        made = f"tick {node.info.tick}" if node.info.tick else where
         lines = [spread(title, [Span(made, "dim")], width)]
         room = width - _LABELS
         for index, gradient in enumerate(node.grads_in):
@@ -120,7 +122,6 @@ class BackwardPane(Pane):
                 link = Span(words.gradient_name(state.nodes[edge]), "", edge)
             value = [Span(self._fitted(gradient, room - len(link.text) - 3)), Span(" → ", "dim")]
             lines += field("" if index else "out", [*value, link], width, _LABELS)
-        leaf = state.tensors.get(node.info.leaf)
         if leaf is not None and leaf.grad in state.tensors:
             total = words.values_text(trace, state, state.tensors[leaf.grad].info, room // 9)
             lines += field("now", [Span(".grad = ", "dim"), Span(total)], width, _LABELS)
