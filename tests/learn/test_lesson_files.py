@@ -44,7 +44,10 @@ def test_files_from_other_editors_load_the_same(folder, encoding, newline):
     ("file", "old", "new", "message"),
     [
         ("lesson.toml", "format = 1", "format = 2", "lesson.toml: format: this vizgrad reads"),
-        ("lesson.toml", "title =", "titel =", "lesson.toml: Object contains unknown field `titel`"),
+        ("lesson.toml", "title =", "titel =", "no field `titel`; these are: format, title,"),
+        ("lesson.toml", "hints =", "hint =", "task: there is no field `hint`; these are: goal,"),
+        ("lesson.toml", "title =", "# title =", "lesson.toml: the field `title` is missing"),
+        ("lesson.toml", '"builtin"', '"x"', "engine: it must be one of builtin, kaldi, not 'x'"),
         ("lesson.toml", '"Mend it."', '" "', "lesson.toml: task.goal: it is empty"),
         ("lesson.toml", '"Mend it."', '"Mend it.', "lesson.toml: it is not valid TOML"),
         ("lesson.toml", "line = 5", 'line = "5"', "questions[0].line: Expected `int`"),

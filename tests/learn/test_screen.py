@@ -75,6 +75,11 @@ async def test_a_lesson_from_the_contents_to_its_end(lesson, size):
         await user.sees("1 of 1 done", "predicted 1 of 2")
 
 
+async def test_a_long_script_is_read_whole_in_the_smallest_terminal():
+    async with taking(COURSE["mark_dirty"]) as user:
+        await user.sees("this author has left that out", "class Double", "(h**2).backward()")
+
+
 async def test_a_save_from_another_editor_is_checked(lesson):
     async with taking(answered(lesson)) as user:
         await user.sees("Not yet")

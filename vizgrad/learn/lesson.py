@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from tokenize import detect_encoding
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import fields
 
 from vizgrad.runner.script import RunError
 
@@ -110,6 +111,21 @@ def read_text(path: Path) -> str:
         raise LessonError(path, "", "it is not text in UTF-8; save it in that encoding") from None
 
 
+def _in_plain_words(field: str, problem: str) -> str:
+    """msgspec's complaint, with what would have been right."""
+    tables: dict[str, type[_Table]] = {"task": Task, "questions": Question}
+    table = tables.get(re.split(r"\W", field)[0], Plan)
+    kinds = {each.name: each.type for each in fields(table)}
+    if unknown := re.search(r"unknown field (`.*`)", problem):
+        return f"there is no field {unknown[1]}; these are: {', '.join(kinds)}"
+    if missing := re.search(r"missing required field (`.*`)", problem):
+        return f"the field {missing[1]} is missing"
+    if invalid := re.search(r"Invalid enum value (.*)", problem):
+        allowed = get_args(kinds[field.rpartition(".")[2]])
+        return f"it must be one of {', '.join(allowed)}, not {invalid[1]}"
+    return "it is empty" if "matching regex" in problem else problem
+
+
 def _read_plan(path: Path) -> Plan:
     try:
         table = tomllib.loads(read_text(path))
@@ -120,8 +136,8 @@ def _read_plan(path: Path) -> Plan:
         return msgspec.convert(table, Plan)
     except msgspec.ValidationError as error:
         problem, _, field = str(error).partition(" - at `$.")
-        problem = "it is empty" if "matching regex" in problem else problem
-        raise LessonError(path, field.rstrip("`"), problem) from None
+        field = field.rstrip("`")
+        raise LessonError(path, field, _in_plain_words(field, problem)) from None
     except (ValueError, RecursionError) as error:
         raise LessonError(path, "", f"it is not valid TOML: {error}") from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import ClassVar
 
 from rich.style import Style
@@ -11,7 +12,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import TextArea
 
 from vizgrad.render.cells.source import source_lines
-from vizgrad.render.cells.spans import Line, Span, spread, wrapped
+from vizgrad.render.cells.spans import Line, Span, plain, spread, wrapped
 from vizgrad.tui.learn.text import Page
 from vizgrad.tui.panes.source import highlighted
 from vizgrad.tui.prompt import indent_after
@@ -27,11 +28,18 @@ class Listing(Page):
         self.asked = 0
 
     def _draw(self, width: int) -> list[Line]:
+        """If it does not all fit, blank lines go first, and then the imports scroll away."""
+        lines = self._listed(width, with_blanks=True)
+        return lines if len(lines) <= self.size.height else self._listed(width, with_blanks=False)
+
+    def _listed(self, width: int, *, with_blanks: bool) -> list[Line]:
         lines: list[Line] = []
         code = highlighted(self.source)
         digits = len(str(len(code)))
         self.in_view = range(0)
         for number, line in enumerate(code, 1):
+            if not (with_blanks or plain(line).strip()):
+                continue
             is_asked = number == self.asked
             gutter = f"{'?' if is_asked else ' '}{number:>{digits}}   "
             rows = wrapped(line, width - len(gutter), 4)
@@ -46,13 +54,9 @@ class Listing(Page):
         return lines
 
     def aim(self) -> None:
-        """If it does not all fit, the imports are what can best be spared."""
-        imports = 0
-        for line in source_lines(self.source):
-            if line and not line.startswith(("import ", "from ")):
-                break
-            imports += 1
-        self.scroll_to_line(imports)
+        code = filter(str.strip, source_lines(self.source))
+        imports = takewhile(lambda line: line.startswith(("import ", "from ")), code)
+        self.scroll_to_line(len(list(imports)))
         if self.in_view:
             self.reveal(self.in_view)
 
