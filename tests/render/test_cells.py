@@ -191,3 +191,20 @@ def test_a_saved_input_follows_its_tensor_to_other_data(tmp_path):
     storages = " ".join(" ".join(map(plain, lines)).split()).split("storage ")
     assert [("10 20" in each) for each in storages if "STALE" in each] == [True]
     assert not any("✎" in each for each in storages)
+
+
+def memory_at_the_end(source, folder):
+    trace = trace_of(f"import numpy, torch\n{source}", folder)
+    state = trace.state_at(trace.step_count - 1)
+    return "\n".join(map(plain, MemoryDrawing(trace, state, spoiled_saves(state), 38).lines()))
+
+
+def test_what_numpy_changed_is_marked_so_that_it_looks_like_no_false_alarm(tmp_path):
+    source = "x = torch.ones(4, requires_grad=True)\ny = x.exp()\ny.detach().numpy()[1] = 7"
+    text = memory_at_the_end(source, tmp_path)
+    assert all(part in text for part in ("shared with NumPy", "2.72    ✎7  2.72", "░░░▲▲▲░░░░░░"))
+
+
+def test_a_list_of_indices_is_not_named_as_the_result(tmp_path):
+    text = memory_at_the_end("x = torch.ones(4, requires_grad=True)\ny = x[[0, 2]]", tmp_path)
+    assert ("an index" in text, "x[[0, 2]]" in text) == (True, False)

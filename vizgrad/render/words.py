@@ -162,6 +162,8 @@ def _expression(made: Moment) -> str:
 
 
 def _users_name(tensor: TensorState) -> str:
+    if tensor.op == "new_tensor" and tensor.made.step.call == "get_item":
+        return "an index"  # what a list in the brackets became
     if name := tensor.name or _expression(tensor.made):
         return name
     if tensor.made.step.call.endswith(".__init__") and tensor.info.requires_grad:

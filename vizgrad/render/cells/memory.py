@@ -64,6 +64,19 @@ def _footprint(
     return frozenset(touched)
 
 
+def changed_by(trace: Trace, write: Write) -> list[int]:
+    """The elements that differ after a write, as far as their values were recorded."""
+    storages = trace.state_at(write.at.index - 1).storages if write.at.index else {}
+    storage = storages.get(write.info.storage)
+    if storage is None:
+        return []
+    before, after = (trace.array(key, storage.dtype) for key in (storage.values, write.info.values))
+    if before is None or after is None or before.size != after.size:
+        return []
+    is_still_nan = (before != before) & (after != after)
+    return [int(index) for index in ((before != after) & ~is_still_nan).nonzero()[0]]
+
+
 @lru_cache(maxsize=32)
 def element_bytes(dtype: str) -> int:
     bits = re.search(r"\d+", dtype)
@@ -213,8 +226,8 @@ class _StorageDrawing:
             Span(f"storage {storage.number}", f"{self.role} bold"),
             Span(words.device_name(storage.device, self.state.header) * (storage.device != "cpu")),
             Span(self.purpose()),
-            Span(f"{storage.size:,} × {storage.dtype}", "dim"),
             Span("shared with NumPy" * storage.numpy),
+            Span(f"{storage.size:,} × {storage.dtype}", "dim"),
             Span("cpu" * (storage.device == "cpu"), "dim"),
         ]
         stale = [Span("▲ STALE", f"{flag} bold")] if flag else []
@@ -235,8 +248,14 @@ class _StorageDrawing:
         return [write for write in writes if write.info.op != "set_data"]
 
     def written(self, writes: Sequence[Write], cells: int) -> frozenset[int]:
-        size = self.storage.size
-        return frozenset().union(*(footprint(write.info, size, cells) for write in writes))
+        """NumPy does not say what it wrote, so that is what changed, or else everything."""
+        size = max(self.storage.size, 1)
+        parts = [footprint(write.info, size, cells) for write in writes]
+        for write in (write for write in writes if write.info.op == "numpy"):
+            changed = changed_by(self.memory._trace, write)
+            parts += [_footprint((), (), index, size, cells) for index in changed]
+            parts += [] if changed else [frozenset(range(cells))]
+        return frozenset().union(*parts)
 
     def grid(self) -> Iterator[Line]:
         storage = self.storage

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vizgrad.layout import is_contiguous
 from vizgrad.render import words
-from vizgrad.render.cells.memory import storage_in_question
+from vizgrad.render.cells.memory import changed_by, storage_in_question
 from vizgrad.render.images.grids import Grid, element_indices
 from vizgrad.render.images.markup import Card, band, cell, clip, code, flush_left, row, table, text
 from vizgrad.render.images.shots import Shot
@@ -208,10 +208,9 @@ class _StorageCard:
         """NumPy does not say what it wrote, so that is what changed, or else everything."""
         if write.info.op != "numpy":
             return self.grid.covered(write.info)
-        before, after = self.numbers_at(write.at.index - 1), self.numbers(write.info.values)
-        pairs = enumerate(zip(before or (), after or (), strict=False))
+        changed = changed_by(self.shot.trace, write) if self.grid.is_exact else []
         everything = range(min(self.grid.size, self.grid.rows * self.grid.columns))
-        return frozenset([index for index, (old, new) in pairs if old != new] or everything)
+        return frozenset(changed or everything)
 
     def values(self) -> Iterator[Tile]:
         """What the storage holds now, and which elements the telling write reached."""

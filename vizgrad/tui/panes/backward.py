@@ -20,7 +20,12 @@ _LABELS = 6
 def formulas_of(node_name: str) -> dict[str, str]:
     from vizgrad.ops import formulas
 
-    return formulas(node_name) or formulas(f"torch::autograd::{node_name}")
+    found = formulas(node_name) or formulas(f"torch::autograd::{node_name}")
+    # A guard for an edge case, such as a power of 0, would bury the rule.
+    return {
+        name: re.sub(r" if \w+ else zeros_like\(grad\)$", "", " ".join(text.split()))
+        for name, text in found.items()
+    }
 
 
 def _rules(state: State, node: NodeState) -> list[str]:
@@ -48,7 +53,7 @@ def formula_lines(state: State, node: NodeState, width: int, label_width: int) -
     return [
         line
         for index, text in enumerate(_rules(state, node))
-        for line in field("" if index else "rule", " ".join(text.split()), width, label_width)
+        for line in field("" if index else "rule", text, width, label_width)
     ]
 
 

@@ -43,6 +43,9 @@ class Seek(Message):
     step: int
 
 
+_CAPTION_MARGIN = 6  # the corners, a stroke beside each, and the spaces around a caption
+
+
 class Pane(Widget, can_focus=True):
     DEFAULT_CSS = """
     Pane {
@@ -112,7 +115,10 @@ class Pane(Widget, can_focus=True):
         if changed := [Region(0, y, width, 1) for y, (old, new) in pairs if old != new]:
             self.refresh(*changed)
         more = "↑" * (self.top > 0) + "↓" * (rows.stop < len(self._lines))
-        labels = (self.heading, " · ".join(filter(None, [self._caption, more and f"{more} more"])))
+        caption = " · ".join(filter(None, [self._caption, more and f"{more} more"]))
+        if more and len(caption) > self.outer_size.width - _CAPTION_MARGIN:
+            caption = caption.removesuffix(" more")
+        labels = (self.heading, caption)
         if labels != self._labels:
             self._labels = labels
             self.border_title, self.border_subtitle = (Content(text) for text in labels)
