@@ -141,6 +141,6 @@ class Grader:
             objection = f"It could not be run to its end: {error}"
         names = " and ".join(f"`{name}`" for name in inputs)
         return objection and (
-            f"Right for these numbers, but not when {names} changes. Is a result written in by "
+            f"Right for these numbers, but not for others in {names}. Is a result written in by "
             f"hand? With the other numbers: {objection}"
         )
