@@ -11,6 +11,14 @@ from tests.support.watching import one_thread
 from vizgrad.runner import verify, verify_child
 
 
+@pytest.fixture(autouse=True)
+def grad_mode_restored():
+    from vizgrad import torch
+
+    with torch.enable_grad():
+        yield
+
+
 @pytest.fixture
 def quick_reruns(monkeypatch):
     """Verification reruns in this process, on the built-in engine, since a child starts slowly."""

@@ -5,6 +5,7 @@ import pytest
 from tests.support.faulty import FAULTY
 from tests.support.traces import CASES, case_trace, trace_of, trace_of_file
 from tests.support.watching import watch
+from vizgrad import torch
 
 START = "import torch\nx = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)\n"
 
@@ -24,6 +25,10 @@ def new_lines(fix):
         ("y = y.clamp_(max=3)", ["y = y.clamp(max=3)"]),
         ("torch.relu_(y)", ["y = torch.relu(y)"]),
         ("y[0] = 0", ["y = y.clone()"]),
+        ("y[0] += 1", ["y = y.clone()"]),
+        ("y[y > 3] += 1", ["y = y.clone()"]),
+        ("y[:2][0] = 0", ["y = y.clone()"]),
+        ("y[:2].mul_(2)", ["y = y.clone()"]),
         ("y.zero_()", ["y = y.clone()"]),
         ("print('é'); y[0] = 0", ["print('é'); y = y.clone(); y[0] = 0"]),
         ("z = y.detach(); z += 1", ["z = y.detach().clone(); z += 1"]),
@@ -50,6 +55,14 @@ def test_a_write_gets_the_edit_that_a_person_would_make(write, edit, tmp_path):
         ("linear_probe_on_frozen_features", "with torch.no_grad():"),
         ("shift_delay_line", "line[1:] = line[:-1].clone()"),
         ("stateful_rnn_batches", "hidden = hidden.detach()"),
+        ("chosen_experts_renumbered", "experts = experts + 8"),
+        ("critic_clipped_just_before_backward", "loss.backward()"),
+        ("each_row_divided_by_its_norm", "rows[i].clone() / rows[i].clone().norm()"),
+        ("grad_left_off_after_validation", "with torch.set_grad_enabled(False):"),
+        ("index_array_shuffled_again", "order = order.copy()"),
+        ("levels_in_a_list_merged", "levels[i - 1] = levels[i - 1] + levels[i]"),
+        ("loss_rebuilt_from_numbers", "torch.stack(losses)"),
+        ("output_in_a_dict_masked", 'outputs["scores"] = outputs["scores"].clone()'),
         ("input_leaf_meets_inplace_relu", "inplace=False"),
         ("jacobian_row_by_row", "retain_graph=True"),
         ("losses_collected_then_stepped", "optimizer.step()"),
@@ -63,7 +76,8 @@ def test_a_write_gets_the_edit_that_a_person_would_make(write, edit, tmp_path):
     ],
 )
 def test_the_first_edit_is_the_usual_repair_and_runs(name, line, tmp_path):
-    trace = trace_of_file(FAULTY[name].write(tmp_path)) if name in FAULTY else case_trace(name)
+    with torch.enable_grad():  # a script may leave it off
+        trace = trace_of_file(FAULTY[name].write(tmp_path)) if name in FAULTY else case_trace(name)
     fix = trace.findings[0].fixes[0]
     assert line in "\n".join(new_lines(fix))
     repaired = trace_of(fix.patched_source, tmp_path)
@@ -79,10 +93,20 @@ def test_a_long_run_on_real_pytorch_gets_the_same_first_edit(name, tmp_path, pyt
     assert short.diff == long.diff
 
 
+@pytest.mark.parametrize(
+    "name", ["gradient_clipped_under_a_penalty", "numpy_edits_a_weight", "topk_indices_shifted"]
+)
+def test_no_edit_rebinds_what_is_not_a_variable(name, tmp_path):
+    fixes = trace_of_file(FAULTY[name].write(tmp_path)).findings[0].fixes
+    assert fixes
+    for fix in fixes:
+        assert trace_of(fix.patched_source, tmp_path).diagnosis.state.error is None
+
+
 def test_an_array_used_as_an_index_is_named_and_copied_as_an_array(tmp_path):
     source = "import numpy as np\nat = np.array([0])\ny = x[at]\nat[0] = 1\ny.sum().backward()"
     (finding,) = trace_of(START + source, tmp_path).findings
-    assert finding.tensor == "the NumPy array"
+    assert finding.tensor == "at"
     assert ["y = x[at.copy()]"] in map(new_lines, finding.fixes)
 
 

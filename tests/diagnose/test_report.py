@@ -82,6 +82,34 @@ def test_a_report_names_the_cause(name, words, tmp_path):
     assert words in prose(trace)
 
 
+@pytest.mark.parametrize("engine", ["builtin", "pytorch"])
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("levels_in_a_list_merged", "needs levels[i - 1] as it was"),
+        ("output_in_a_dict_masked", 'needs outputs["scores"] as it was'),
+        ("parameter_initialised_in_place", "layer.weight is a leaf that requires grad, so"),
+        ("optimizer_moment_in_the_loss", 'needs optimizer.state[w]["exp_avg"] as it was'),
+        ("index_array_shuffled_again", "keeps order, to know which elements the gradient goes to"),
+        ("each_row_divided_by_its_norm", "needs rows[i] as it was"),
+        ("running_total_of_items", ".sum().item() plain numbers are taken out here"),
+        ("grad_left_off_after_validation", "set_grad_enabled(False) grad is switched off here"),
+        ("training_called_under_no_grad", "with torch.no_grad(): grad is switched off here"),
+        ("derivative_by_a_column", "time is a view of points, and the result does not use it"),
+        ("unused_parameter_in_grad", "the result was not computed from the tensor from line 6"),
+        ("saved_tensor_detached_in_place", "y.detach_() y is detached in place here"),
+    ],
+)
+def test_both_engines_use_the_users_own_names_and_lines(name, words, engine, tmp_path, request):
+    path = FAULTY[name].write(tmp_path)
+    if engine == "pytorch":
+        with request.getfixturevalue("pytorch").enable_grad():
+            trace = watch(path, "check")
+    else:
+        trace = trace_of_file(path)
+    assert words in prose(trace).replace("│ └ ", "")
+
+
 @pytest.mark.parametrize("ending", ["torch.fft", "1 / 0", "exit(4)", "raise KeyboardInterrupt"])
 def test_a_run_that_stops_early_is_never_an_all_clear(ending, tmp_path):
     summary = report_text(trace_of(START + ending, tmp_path).diagnosis).splitlines()[-1]

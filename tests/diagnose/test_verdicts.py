@@ -18,14 +18,6 @@ KNOWN_DIFFERENCES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def grad_mode_restored():
-    from vizgrad import torch
-
-    with torch.enable_grad():
-        yield
-
-
 @pytest.mark.parametrize("name", FAULTY)
 def test_a_script_gets_its_verdict_node_and_lines(name, tmp_path):
     trace = trace_of_file(FAULTY[name].write(tmp_path))

@@ -151,7 +151,7 @@ def test_check_verifies_an_edit_of_an_imported_file(engine, tmp_path, request):
     options = "--engine", engine, "--verify", "--json", "report.json"
     done = command("check", "script.py", *options, "--", "10", cwd=folder)
     assert (done.returncode, done.stdout) == (1, "tensor([11.0000, 12.7183])\n")
-    assert "fix (verified): make a new y" in done.stderr
+    assert "fix (verified): assign a new result to y" in done.stderr
     (finding,) = json.loads((folder / "report.json").read_text(encoding="utf-8"))["findings"]
     (fix,) = finding["fixes"]
     assert (fix["file"], fix["verified"]) == ("layers.py", True)

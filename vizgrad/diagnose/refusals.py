@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from vizgrad import layout
-from vizgrad.diagnose import aliases
+from vizgrad.diagnose import aliases, unrecorded
 from vizgrad.diagnose.findings import Finding, Note
 from vizgrad.diagnose.gradless import describe_cut, is_leaf, why_untracked
-from vizgrad.diagnose.graph import carried_over, name_of_node
+from vizgrad.diagnose.graph import carried_over, name_of_node, reachable
 from vizgrad.diagnose.wording import (
     by_module,
     carrier_notes,
@@ -88,7 +88,11 @@ def _leaf_written(r: Refusal) -> None:
         return
     leaf = base if base is not None and base.info.requires_grad else r.culprit
     leaf_name = name_of(state, leaf) if leaf else name
-    r.headline = f"{leaf_name} is a leaf that requires grad, so it cannot be written in place"
+    # Where the tensors are unknown, only the source tells `w[0].zero_()` from `w[0] = 0`.
+    is_view = not (leaf and leaf.op) and leaf_name.endswith(("]", ")"))
+    is_view &= r.error.message.startswith("a view of")
+    what = "a view of a leaf" if is_view else "a leaf"
+    r.headline = f"{leaf_name} is {what} that requires grad, so it cannot be written in place"
     if leaf is not None and leaf.op:
         r.notes.append(Note(leaf.made, f"{leaf_name} is a leaf that requires grad", "saved"))
     r.notes += aliases.alias_notes(state, aliases.branches(leaf, r.culprit)[1], r.at)
@@ -211,7 +215,10 @@ def _freed_graph(r: Refusal) -> None:
             "retain_graph=True would only make the graph grow."
         )
     elif len(node.made.loops) < len(backward.began.loops):
-        advice = "This part of the graph was built once, before the loop. Build it in the loop."
+        advice = (
+            "This part of the graph was built once, before the loop. If it is a fixed target, "
+            "detach() it. If it is to be trained, build it in the loop."
+        )
     else:
         advice = (
             "Two backward passes share this part of the graph. If one is not meant to train it, "
@@ -238,25 +245,61 @@ def _no_history(r: Refusal) -> None:
     elif cut is not None:
         r.notes.append(Note(cut.at, f"history is cut here{in_iteration(cut.at)}", "write"))
         r.explanation = [f"{sentence(describe_cut(state, cut))}, and {name} derives from that."]
-        if cut.reason == "no_grad" and _rebinds(state, cut):
-            r.explanation.append(
-                f"`{cut.source} = ...` does not update the leaf: it binds the name to a new tensor "
-                "that does not require grad. Update the leaf in place, and zero its gradient."
-            )
+        r.explanation.append(_advice_on_a_cut(r, cut))
     elif r.culprit is not None:
-        origin = r.culprit.origin if r.culprit.info.inputs else r.culprit.alias
-        r.explanation = [f"There is no history: {why_untracked(state, r.culprit)}."]
-        if origin is not None and origin.op:
-            r.origin = origin
-            text = f"{origin.name or 'this tensor'} is made without requires_grad=True"
-            r.notes.append(Note(origin.made, text, "write"))
-            r.explanation.append(
-                "Ask for gradients where the tensor is made. A tensor rebuilt from .item(), "
-                ".tolist() or NumPy has lost its history; use torch.stack or torch.cat instead."
-            )
+        _never_had_history(r, r.culprit, name)
     if is_named and r.culprit is not None and r.culprit.info.inputs:
-        r.note_origin(f"{name} is computed without a grad_fn")
+        made = r.culprit.made
+        if not any((note.at.file, note.at.line) == (made.file, made.line) for note in r.notes):
+            r.note_origin(f"{name} is computed without a grad_fn")
     r.refuse()
+
+
+def _advice_on_a_cut(r: Refusal, cut: Cut) -> str:
+    if cut.reason == "frozen":
+        return "Nothing else that it is computed from requires grad. Unfreeze what should learn."
+    if cut.reason == "discrete":
+        return "Compute the loss from the values before that line, and keep its result for metrics."
+    if cut.reason in ("detach", "data"):
+        return "Keep the original for the loss, and detach only what is logged or held constant."
+    if cut.reason == "no_grad" and _rebinds(r.state, cut):
+        return (
+            f"`{cut.source} = ...` does not update the leaf: it binds the name to a new tensor "
+            "that does not require grad. Make that one a leaf, or update the old one in place and "
+            "zero its gradient."
+        )
+    if mode := unrecorded.enclosing_mode(r.state, cut.at):
+        r.notes.append(Note(mode.just_before(cut.at), "grad is switched off here", "saved"))
+    elif switch := unrecorded.lasting_switch(r.state):
+        r.rule = "left_off"
+        r.notes.append(Note(switch.just_before(cut.at), "grad is switched off here", "saved"))
+        return "Outside a `with`, set_grad_enabled() lasts until it is called again."
+    return "Run what should be trained with grad on."
+
+
+def _never_had_history(r: Refusal, culprit: TensorState, name: str) -> None:
+    origin = culprit.origin if culprit.info.inputs else culprit.alias
+    r.explanation = [f"There is no history: {why_untracked(r.state, culprit)}."]
+    if origin is None or not origin.op:
+        return
+    r.origin, made = origin, origin.name or "this tensor"
+    exits = unrecorded.exits_from_torch(r.state, origin.made)
+    if not exits or not any(map(r.state.requires_grad, r.state.tensors.values())):
+        r.notes.append(Note(origin.made, f"{made} is made without requires_grad=True", "write"))
+        r.explanation.append(
+            "Ask for gradients where the tensor is made. A tensor rebuilt from other tensors or "
+            "their numbers has lost its history; use torch.stack or torch.cat instead."
+        )
+        return
+    r.rule = "rebuilt"
+    lines = {each.node.lineno: each.just_before(origin.made) for each in exits}
+    r.notes += (Note(at, "plain numbers are taken out here", "write") for at in lines.values())
+    r.notes.append(Note(origin.made, f"{made} is made of them, with no history", "saved"))
+    r.explanation = [
+        f"Python numbers and NumPy arrays carry no history, and {name} derives from them. "
+        "requires_grad=True would silence the error, but no gradient would reach the model. Stay "
+        "with tensors, and join them with torch.stack or torch.cat."
+    ]
 
 
 def _derives_from_a_gradient(culprit: TensorState | None, backward: BackwardState) -> bool:
@@ -315,6 +358,51 @@ def _out_argument(r: Refusal) -> None:
     r.explanation = ["Drop `out=` and use the tensor that the function returns."]
 
 
+def _unused_input(r: Refusal) -> None:
+    state = r.state
+    graph = reachable(state, state.last_backward.info.roots if state.last_backward else ())
+    leaves = {state.nodes[key].info.leaf for key in graph}
+
+    def is_unused(tensor: TensorState) -> bool:
+        is_in_graph = tensor.info.id in leaves or tensor.info.node in graph
+        return bool(graph) and state.requires_grad(tensor) and not is_in_graph
+
+    name = r.blame(is_unused)
+    subject = name if r.culprit else "one of the inputs"
+    r.headline = f"the result was not computed from {subject}, so it has no gradient"
+    advice = "If it is unused on purpose, pass `allow_unused=True`."
+    if r.culprit is None or is_leaf(state, r.culprit):
+        r.explanation = [f"A gradient exists only for the very tensors that were used. {advice}"]
+    else:
+        r.rule, base = "derived_input", state.tensors.get(r.culprit.info.base)
+        source = f"a view of {name_of(state, base)}" if base else "a new tensor"
+        r.note_origin(f"{name} is {source}, and the result does not use it")
+        r.explanation = [
+            "A slice, a copy or a conversion is another tensor than the one that it was taken "
+            "from. Differentiate with respect to the one that was used and index the gradient, or "
+            f"compute the result from {name}."
+        ]
+    r.refuse()
+
+
+def _detached_save(r: Refusal) -> None:
+    state, backward = r.state, r.state.last_backward
+    node = state.nodes.get(backward.running) if backward else None
+    r.headline = "a saved tensor has since been detached in place"
+    for saved in (state.saved[key] for key in (node.saved if node else ())):
+        tensor = state.tensors.get(saved.info.tensor)
+        if node and tensor and tensor.cut and tensor.cut.at.index > saved.at.index:
+            r.culprit, name = tensor, name_of(state, tensor)
+            r.headline = f"{name_of_node(node)} saved {name}, which was then detached in place"
+            r.notes.append(Note(saved.at, f"{name} is saved here", "saved"))
+            r.notes.append(Note(tensor.cut.at, f"{name} is detached in place here", "write"))
+    r.refuse()
+    r.explanation = [
+        "detach_() takes the history of the tensor itself, and `zero_grad(set_to_none=False)` "
+        "calls it on each `.grad`. Use detach(), which makes a new tensor, or set `.grad` to None."
+    ]
+
+
 def _plain(origin: str, advice: str, *, writes: bool = False) -> Callable[[Refusal], None]:
     """For an error whose own first sentence is the best headline."""
 
@@ -368,16 +456,7 @@ _RULES: list[tuple[str, str, Callable[[Refusal], None]]] = [
             "gradient to start from.",
         ),
     ),
-    (
-        "unused",
-        r"appears to not have been used in the graph",
-        _plain(
-            "",
-            "The result was not computed from that very tensor. A view, a copy or a conversion "
-            "of the tensor that was used is a different one. If it is unused on purpose, pass "
-            "`allow_unused=True`.",
-        ),
-    ),
+    ("unused", r"appears to not have been used in the graph", _unused_input),
     (
         "not_leaf",
         r"only change requires_grad flags of leaf",
@@ -402,11 +481,7 @@ _RULES: list[tuple[str, str, Callable[[Refusal], None]]] = [
         r"Can't detach views in-place",
         _plain("{name} is a view", "Use detach(), which returns a new tensor.", writes=True),
     ),
-    (
-        "detached_save",
-        r"saved tensor that has been detached in-place",
-        _plain("", "detach_() took the history of a tensor that was saved. Use detach() instead."),
-    ),
+    ("detached_save", r"saved tensor that has been detached in-place", _detached_save),
     (
         "resize",
         r"cannot resize variables that require grad",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import re
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from functools import cached_property
 from vizgrad import ops
 from vizgrad.diagnose import aliases
 from vizgrad.diagnose.findings import Finding, Kind, Note
+from vizgrad.diagnose.fixes.code import locate
 from vizgrad.diagnose.graph import carried_over, name_of_node
 from vizgrad.diagnose.wording import (
     by_module,
@@ -22,14 +24,22 @@ from vizgrad.diagnose.wording import (
     name_of,
     same_call,
     sentence,
+    short,
     story,
 )
-from vizgrad.diagnose.writes import how_it_wrote, regions_meet, was_an_array, why_unnoticed
+from vizgrad.diagnose.writes import (
+    how_it_wrote,
+    regions_meet,
+    was_an_array,
+    why_unnoticed,
+    written_item,
+)
 from vizgrad.trace import Moment, State
 from vizgrad.trace.events import Frame
 from vizgrad.trace.records import BackwardState, NodeState, SavedState, TensorState, Touch, Write
 
 _UNREADABLE = re.compile(r"_backward\(|_strides|_shape|.{70}")  # such a formula explains nothing
+RIGHT_OPERANDS = ("other", "mat2", "vec", "exponent")
 
 
 @dataclass
@@ -78,12 +88,41 @@ class Spoiled:
         ):
             return f"the output of {at.step.module}"
         if was_an_array(self.state, saved) and not (saved.tensor and saved.tensor.name):
-            return "the NumPy array"
-        if saved.tensor is not None:
-            name = name_of(self.state, saved.tensor, at)
-            if saved.tensor.name or not saved.info.name.startswith("ctx."):
+            return self._operand or "the NumPy array"
+        if saved.info.name.startswith("ctx.") and not (saved.tensor and saved.tensor.name):
+            return saved.info.name
+        if saved.tensor is None:
+            return self._operand or "a tensor of its own"
+        name = self._name_when_written or name_of(self.state, saved.tensor, at)
+        return self._operand or name if name.startswith("the tensor") else name
+
+    @property
+    def _operand(self) -> str:
+        """How the saving line spells the tensor, where its place in the expression tells."""
+        found, role = locate(self.state, self.saved.at.site), self.saved.info.name
+        if found is None or self.saved.info.is_output:
+            return ""
+        code, node = found
+        match node:
+            case ast.BinOp(right=operand) if role in RIGHT_OPERANDS:
+                return short(code.of(operand))
+            case ast.BinOp(left=operand) if role == "self":
+                return short(code.of(operand))
+            case ast.Subscript(slice=ast.Name(id=name)) if role.startswith("indices"):
                 return name
-        return saved.info.name if saved.info.name.startswith("ctx.") else "a tensor of its own"
+        return ""
+
+    @property
+    def _name_when_written(self) -> str:
+        """An item of a list has no name, or only one that a later loop gave it."""
+        tensor, written, at = self.saved.tensor, self.written, self.written_at
+        if tensor is None or written is None or at is None or written.name:
+            return ""
+        sources = [alias.tensor for alias in written.lineage if not tensor.name]
+        if tensor.info.id not in (written.info.id, *sources[-1:]):
+            return ""
+        found = written_item(self.state, at, written)
+        return short(found[0].of(found[1])) if found else ""
 
     @property
     def ran_before(self) -> bool:
@@ -253,12 +292,21 @@ class Spoiled:
         users = {arg: text for arg, text in formulas.items() if re.search(rf"\b{role}\b", text)}
         kept = "its result" if info.is_output else self.name
         argument, text = self._needed_formula(users) if users else ("", "")
-        if not text or _UNREADABLE.search(text):
+        text = re.sub(r" if \w+ else zeros_like\(grad\)$", "", text)  # a corner case
+        is_readable = text and not _UNREADABLE.search(text)
+        if not is_readable and info.dtype in ("int32", "int64"):
+            return f"{node} keeps {self.name}, to know which elements the gradient goes to."
+        if not text:
             return f"{node} keeps {kept}, without making a copy, to compute its gradient."
         if not info.is_output and role != kept:
             kept = f"{kept} as `{role}`"
         derivative = f"the gradient of `{argument}`" if len(formulas) > 1 else "its derivative"
-        return f"{node} keeps {kept}, because {derivative} is `{text}`."
+        formula = f"`{text}`" if is_readable else "computed from it"
+        reason = f"{node} keeps {kept}, because {derivative} is {formula}."
+        site = self.saved.at.site
+        if node == "AddmmBackward0" and site and "addmm" not in site.text:
+            reason += " In a linear layer, `mat1` is the input and `mat2` the transposed weight."
+        return reason
 
     def _needed_formula(self, users: dict[str, str]) -> tuple[str, str]:
         """Prefers the formula of an input that needs a gradient. Edges follow the formulas."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterable
 from pathlib import PurePath
@@ -9,6 +10,7 @@ from pathlib import PurePath
 from msgspec.structs import replace
 
 from vizgrad.diagnose.findings import Note
+from vizgrad.diagnose.fixes.code import locate
 from vizgrad.trace import Moment, State
 from vizgrad.trace.records import Alias, NodeState, TensorState
 
@@ -79,22 +81,29 @@ def same_call(first: Moment, second: Moment) -> bool:
 
 def expression_of(at: Moment) -> str:
     """The expression that ran, if it is short enough to stand for its value."""
-    text = at.site.text if at.site else ""
-    return text if len(text) <= _LONGEST_NAME else ""
+    return short(at.site.text if at.site else "")
+
+
+def short(text: str) -> str:
+    return text if "\n" not in text and len(text) <= _LONGEST_NAME else ""
 
 
 def alias_name(state: State, alias: Alias) -> str:
     """The user's name for a tensor, or else the expression that made it; "" if it has neither."""
     live = state.tensors.get(alias.tensor)
-    return alias.name or (live.name if live else "") or _made_by(alias)
+    return alias.name or (live.name if live else "") or _made_by(state, alias)
 
 
-def _made_by(alias: Alias) -> str:
+def _made_by(state: State, alias: Alias) -> str:
     site = alias.made.site
     if not alias.op or site is None or is_library_module(alias.made) or " = " in site.text:
         return ""
     if loop := re.fullmatch(r"for (\w+) in .*|(.*):", site.text):
         return loop[1] or ""
+    found = locate(state, site)
+    is_dropped = found and isinstance(found[0].parent(found[1]), ast.Expr)
+    if is_dropped or re.fullmatch(r"(?!Parameter|\w*Tensor)[A-Z]\w*", _callee(alias.made)):
+        return ""  # a step or a module's constructor made this tensor for itself
     return expression_of(alias.made)
 
 

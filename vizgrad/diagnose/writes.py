@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import re
 
 from vizgrad import layout
+from vizgrad.diagnose.fixes.code import Code, locate
 from vizgrad.diagnose.wording import is_library_module, is_optimizer_step, same_call
-from vizgrad.trace import State
+from vizgrad.trace import Moment, State
 from vizgrad.trace import events as ev
-from vizgrad.trace.records import SavedState, Touch, Write
+from vizgrad.trace.records import SavedState, TensorState, Touch, Write
 
 _MAX_COMPARED = 2**20  # elements; larger regions are compared by their ends alone
 _AUGMENTED = re.compile(r"^[^=(]*?(?:\(.*\))?[^=(]*?((?:\*\*|//|[-+*/%&|^@])=)")
@@ -80,6 +82,32 @@ def was_an_array(state: State, saved: SavedState) -> bool:
     """Whether the saving call itself made the tensor of a NumPy array, as indexing does."""
     storage = state.storages.get(saved.info.storage)
     return bool(storage and storage.shared_at and same_call(storage.shared_at, saved.at))
+
+
+def written_item(state: State, at: Moment, written: TensorState) -> tuple[Code, ast.expr] | None:
+    """The `a[i]` that a line writes to or through, if `a` is a list or a dict and no tensor."""
+    found, storage = locate(state, at.site), state.storages.get(written.info.storage)
+    if found is None or storage is None:
+        return None
+    code, node = found
+    statement = code.statement(node)
+    # Indexing a tensor leaves a view behind, or ends in a write by index.
+    made = {code.at(a.made.site) for a in (*written.lineage, written.alias) if a.made.site}
+    ops = "".join(write.info.op for write in storage.writes if write.at.index == at.index)
+    match node if isinstance(node, ast.Call) else statement:
+        case ast.AugAssign(target=ast.Subscript() as target):
+            is_indexed = {statement, target} & made or re.search("index|copy|setitem|^$", ops)
+            part = target.value if is_indexed else target
+        case (
+            ast.Assign(targets=[ast.Subscript(value=part)])
+            | ast.Call(func=ast.Attribute(value=part))
+        ):
+            pass
+        case _:
+            return None
+    while part in made and isinstance(part, ast.Subscript):
+        part = part.value
+    return (code, part) if isinstance(part, ast.Subscript) else None
 
 
 def regions_meet(saved: ev.Saved, wrote: ev.Wrote) -> bool:

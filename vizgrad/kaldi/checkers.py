@@ -53,8 +53,9 @@ def check_unchanged(region: Region, since: int, reader: str, name: str) -> None:
     ticks = _ticks(region, "changed")
     if ticks is not None and (later := ticks[ticks > since]).size:
         tick = int(later.min())
+        role = "input" if name == "self" else name
         message = (
-            f"change tracker: {reader} saved its {name} at tick {since}, and "
+            f"change tracker: {reader} saved its {role} at tick {since}, and "
             f"{_share(later, ticks)} written afterwards, at tick {tick}"
         )
         raise _complaint(message, "changed", tick, region)

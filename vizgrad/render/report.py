@@ -253,7 +253,7 @@ def _finding(
     if not finding.reached:
         yield from _wrapped("Backward stopped before it came to this tensor.", width)
     if error is not None:
-        gist = re.split(r"(?<=[a-z)])\.(?:\s+[A-Z]|You )|\.?\n|\.$", error.message)[0]
+        gist = re.split(r"(?<=[a-z)])\.(?:\s+[A-Z]|You |This )|\.?\n|\.$", error.message)[0]
         if gist != finding.headline:
             yield from _wrapped(f"The error was {error.type}: {gist}", width, "dim")
     for position, fix in enumerate(finding.fixes[:2]):

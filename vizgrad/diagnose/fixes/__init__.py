@@ -10,7 +10,8 @@ MAX_FIXES = 8  # for one finding
 
 
 def distinct(proposals: Iterable[Fix | None]) -> list[Fix]:
+    """Edits that differ only in blank lines are one."""
     fixes: dict[str, Fix] = {}
     for fix in filter(None, proposals):
-        fixes.setdefault(fix.patched_source, fix)
+        fixes.setdefault("\n".join(filter(str.strip, fix.patched_source.split("\n"))), fix)
     return list(fixes.values())[:MAX_FIXES]

@@ -252,5 +252,14 @@ def called(node: ast.AST) -> str:
 def is_variable(node: ast.AST) -> bool:
     """Whether assigning to this expression rebinds it: `x` or `self.x`, but not `x.data`."""
     if isinstance(node, ast.Attribute):
-        return node.attr not in ("data", "grad", "T", "mT") and is_variable(node.value)
+        is_special = node.attr in ("data", "grad", "T", "mT") or is_result_field(node)
+        return not is_special and is_variable(node.value)
     return isinstance(node, ast.Name)
+
+
+def is_result_field(node: ast.AST) -> bool:
+    """Such as `top.indices`, of the tuple that `topk` gives."""
+    match node:
+        case ast.Attribute(value=ast.Name(id=owner), attr="values" | "indices"):
+            return owner != "self"
+    return False

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes.code import Code, called, code_of, locate, locate_call
 from vizgrad.diagnose.fixes.modules import member_name, with_copied_members
+from vizgrad.diagnose.spoiled import RIGHT_OPERANDS
 from vizgrad.diagnose.wording import is_library_module
 from vizgrad.diagnose.writes import was_an_array
 from vizgrad.trace import Moment, State
@@ -23,11 +24,12 @@ def at_the_save(state: State, saved: SavedState) -> Iterator[Fix | None]:
     code, node = found
     is_custom = called(node) == "apply"
     is_result = saved.info.is_output or (is_custom and _made_inside(saved))
-    if is_result and isinstance(node, ast.expr) and not isinstance(code.parent(node), ast.Expr):
+    if is_result and isinstance(node, ast.expr) and _gives_one_tensor(code, node, saved):
         summary = "go on with a copy, so that the saved result stays as it is"
         yield code.fix(summary, code.call_on(node, "clone()"))
     if not is_result:
         operands = _operands_like(code, node, saved)
+        operands += _saved_alongside(state, code, node, saved, {*map(code.of, operands)})
         copy = "copy()" if was_an_array(state, saved) else "clone()"
         for name in dict.fromkeys(map(code.of, operands)):
             edits = (code.call_on(each, copy) for each in operands if code.of(each) == name)
@@ -35,6 +37,27 @@ def at_the_save(state: State, saved: SavedState) -> Iterator[Fix | None]:
         yield from with_copied_members(state, saved)
     if is_custom:
         yield from _inside_forward(state, saved, code, node)
+
+
+def _gives_one_tensor(code: Code, node: ast.expr, saved: SavedState) -> bool:
+    """Whether the line goes on with the result. `topk` and its like give a tuple."""
+    match code.parent(node):
+        case ast.Expr() | ast.Assign(targets=[ast.Tuple() | ast.List()]):
+            return False
+    return saved.info.name not in ("values", "indices")
+
+
+def _saved_alongside(
+    state: State, code: Code, node: ast.AST, saved: SavedState, names: set[str]
+) -> list[ast.expr]:
+    """Where other calls of the statement saved the same thing, as in `v[i] / v[i].norm()`."""
+    found: dict[ast.expr, None] = {}
+    for other in state.saved.values():
+        if other.is_flagged and other.info.storage == saved.info.storage and other.at.site:
+            call = code.at(other.at.site)
+            if call and call is not node and code.statement(call) is code.statement(node):
+                found |= dict.fromkeys(each for each in _operands(call) if code.of(each) in names)
+    return list(found)
 
 
 def _made_inside(saved: SavedState) -> bool:
@@ -81,7 +104,7 @@ def _operands_like(code: Code, node: ast.AST, saved: SavedState) -> list[ast.exp
         return []
     # A function's parameter and `self.x` go by other names than the tensor does.
     endings = {name.rpartition(".")[2] for name in names}
-    if saved.info.name in ("other", "mat2", "vec", "exponent") and isinstance(node, ast.BinOp):
+    if saved.info.name in RIGHT_OPERANDS and isinstance(node, ast.BinOp):
         operands.reverse()
     operands.sort(key=lambda each: code.of(each).rpartition(".")[2] not in endings)
     return operands[:3]

@@ -35,6 +35,15 @@ def _side_by_side(
     return None
 
 
+def is_just_before(state: State, write: Moment, needed: Moment) -> bool:
+    """Whether the writing statement is the last before backward, so nothing counts on its place."""
+    found = _side_by_side(state, write, needed)
+    if found is None:
+        return False
+    block = found[0].block(found[1])
+    return block.index(found[1]) + 1 == block.index(found[2])
+
+
 def _calls(statement: ast.stmt, *names: str) -> list[ast.Call]:
     calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
     return [call for call in calls if called(call) in names]

@@ -7,9 +7,18 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import takewhile
 
+from vizgrad.diagnose import unrecorded
 from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes import distinct, order, writes
-from vizgrad.diagnose.fixes.code import Code, called, is_variable, keyword, locate, locate_call
+from vizgrad.diagnose.fixes.code import (
+    Code,
+    Edit,
+    called,
+    is_variable,
+    keyword,
+    locate,
+    locate_call,
+)
 from vizgrad.diagnose.refusals import Refusal
 from vizgrad.trace import Moment, State
 
@@ -140,6 +149,46 @@ def _no_history(r: Refusal, code: Code, node: ast.AST) -> Proposals:
         yield code.fix(f"make the new {cut.source} a leaf that requires grad", edit)
 
 
+def _rebuilt(r: Refusal, code: Code, node: ast.AST) -> Proposals:
+    """`torch.tensor` of a list of `x.item()` becomes `torch.stack` of a list of `x`."""
+    found = locate_call(r.state, r.origin.made.site) if r.origin else None
+    if r.origin is None or found is None:
+        return
+    code, call = found
+    torch, edits = code.imported_as("torch"), []
+    for _, each in unrecorded.exits_from_torch(r.state, r.origin.made):
+        match each:
+            case ast.Call(func=ast.Attribute(attr="item") as method):
+                edits.append(Edit(code.span(method)[1] - len(".item"), code.span(each)[1], ""))
+            case _:
+                return
+    if torch is None or len(call.args) != 1 or call.keywords or not _is_a_list(code, call.args[0]):
+        return
+    edit = code.replace(call.func, f"{torch}.stack")
+    yield code.fix("keep the tensors, and stack them", edit, *edits)
+
+
+def _is_a_list(code: Code, value: ast.expr) -> bool:
+    assignments = (each for each in ast.walk(code.tree) if isinstance(each, ast.Assign))
+    given = (each.value for each in assignments if code.of(each.targets[0]) == code.of(value))
+    return any(isinstance(each, ast.List | ast.ListComp) for each in (value, *given))
+
+
+def _left_off(r: Refusal, code: Code, node: ast.AST) -> Proposals:
+    if (found := unrecorded.lasting_switch(r.state)) is None:
+        return
+    code, switch = found
+    statement = code.statement(switch)
+    block = code.block(statement)
+    following = block[block.index(statement) + 1 :]
+    # If the cut is among them, a block around them all would change nothing.
+    cut = r.culprit.cut if r.culprit else None
+    cutters = filter(None, map(code.at, cut.at.stack if cut else ()))
+    if following and not any(each in code.around(at) for at in cutters for each in following):
+        edit = code.under(f"with {code.of(switch)}:", following)
+        yield code.fix("switch grad off for this block only", code.remove(statement), edit)
+
+
 def _first_order(r: Refusal, code: Code, node: ast.AST) -> Proposals:
     backward = r.state.last_backward
     if found := locate_call(r.state, backward.began.site if backward else None):
@@ -166,17 +215,10 @@ def _numpy(r: Refusal, code: Code, node: ast.AST) -> Proposals:
 
 
 def _inference(r: Refusal, code: Code, node: ast.AST) -> Proposals:
-    for site in reversed(r.culprit.made.stack if r.culprit else ()):
-        if (found := locate(r.state, site)) is None:
-            continue
-        source = found[0]
-        for outer in source.around(found[1]):
-            modes = [item.context_expr for item in getattr(outer, "items", ())]
-            for mode in (*modes, *getattr(outer, "decorator_list", ())):
-                text = re.sub(r"\.inference_mode\b.*", ".no_grad()", source.of(mode))
-                yield source.fix(
-                    "use no_grad, whose tensors are normal", source.replace(mode, text)
-                )
+    if r.culprit and (found := unrecorded.enclosing_mode(r.state, r.culprit.made)):
+        source, mode = found
+        text = re.sub(r"\.inference_mode\b.*", ".no_grad()", source.of(mode))
+        yield source.fix("use no_grad, whose tensors are normal", source.replace(mode, text))
     if r.write is not None:
         yield from _new_tensor(r, code, node)
 
@@ -221,6 +263,8 @@ _BY_RULE: dict[str, Callable[[Refusal, Code, ast.AST], Proposals]] = {
     "overlap": _overlap,
     "freed": _freed,
     "no_history": _no_history,
+    "rebuilt": _rebuilt,
+    "left_off": _left_off,
     "first_order": _first_order,
     "unused": _unused,
     "numpy": _numpy,

@@ -8,6 +8,7 @@ from vizgrad.diagnose import aliases
 from vizgrad.diagnose.findings import Fix
 from vizgrad.diagnose.fixes import copies, distinct, order, writes
 from vizgrad.diagnose.fixes.code import keyword, locate_call
+from vizgrad.diagnose.fixes.modules import member_name
 from vizgrad.diagnose.gradless import is_leaf
 from vizgrad.diagnose.graph import would_run
 from vizgrad.diagnose.spoiled import Spoiled
@@ -37,6 +38,14 @@ def _proposals(spoiled: Spoiled) -> Iterator[Fix | None]:
     storage = state.storages.get(saved.info.storage)
     parameter = _parameter(state, written)
     reorder = _reorderings(spoiled, at, parameter)
+    # Putting off an update is plainer than running a module on copies of its weights.
+    is_last = spoiled.backward and order.is_just_before(state, at, spoiled.backward.began)
+    if is_last and member_name(saved) and not is_optimizer_step(at):
+        yield from (
+            fix
+            for fix in _reorderings(spoiled, at, parameter)
+            if fix and not fix.changes_computation
+        )
     if spoiled.write is not None and spoiled.write.info.op == "numpy":
         if storage is not None and storage.shared_at is not None:
             yield copies.at_the_numpy_bridge(state, storage.shared_at)

@@ -6,10 +6,21 @@ import ast
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from vizgrad.diagnose.findings import Fix
-from vizgrad.diagnose.fixes.code import Code, Edit, called, is_variable, keyword, locate
+from vizgrad.diagnose.fixes.code import (
+    Code,
+    Edit,
+    called,
+    is_result_field,
+    is_variable,
+    keyword,
+    locate,
+)
 from vizgrad.diagnose.fixes.modules import in_a_forward_hook, inplace_options
 from vizgrad.diagnose.wording import is_library_module
+from vizgrad.diagnose.writes import written_item
 from vizgrad.trace import Moment, State
 from vizgrad.trace.records import TensorState
 
@@ -37,7 +48,9 @@ def out_of_place(
         return
     lineage = written.lineage if written and written.info.base and written.name == subject else ()
     base = next((alias.name for alias in lineage if alias.name not in ("", subject)), "")
-    for fix in filter(None, _forms(state, at, code, node, copy)):
+    item = written_item(state, at, written) if written else None
+    forms = [_new_item(*item)] if item else _forms(state, at, code, node, copy)
+    for fix in filter(None, forms):
         if base:
             fix.summary += f"; {base} is then left unchanged"
             fix.changes_computation = True
@@ -80,6 +93,8 @@ def _is_written_for_others(code: Code, node: ast.AST, subject: str) -> bool:
 def _written_variable(target: ast.expr) -> ast.expr | None:
     """`x` in `x[0]`, `x.data[1:]` and `x.view(-1)`."""
     while not is_variable(target):
+        if is_result_field(target) or called(target) == "numpy":
+            return None
         match target:
             case ast.Attribute(attr="grad"):
                 return None
@@ -94,7 +109,21 @@ def _written_variable(target: ast.expr) -> ast.expr | None:
 
 def _copy_first(code: Code, statement: ast.stmt, target: ast.expr, copy: str) -> Fix | None:
     variable = _written_variable(target)
-    if variable is None or hasattr(statement, "body"):
+    return _rebound_to_a_copy(code, statement, variable, copy) if variable else None
+
+
+def _new_item(code: Code, item: ast.expr) -> Fix | None:
+    """An item of a list or a dict can be rebound, as a variable can."""
+    statement = code.statement(item)
+    if isinstance(statement, ast.AugAssign) and statement.target is item:
+        return _spelt_out(code, statement)
+    return _rebound_to_a_copy(code, statement, item, "clone()")
+
+
+def _rebound_to_a_copy(
+    code: Code, statement: ast.stmt, variable: ast.expr, copy: str
+) -> Fix | None:
+    if hasattr(statement, "body"):
         return None
     name = code.of(variable)
     edit = code.insert_before(statement, f"{name} = {name}.{copy}")
@@ -102,9 +131,13 @@ def _copy_first(code: Code, statement: ast.stmt, target: ast.expr, copy: str) ->
 
 
 def _augmented(code: Code, statement: ast.AugAssign, copy: str) -> Fix | None:
+    if is_variable(statement.target):
+        return _spelt_out(code, statement)
+    return _copy_first(code, statement, statement.target, copy)
+
+
+def _spelt_out(code: Code, statement: ast.AugAssign) -> Fix | None:
     target, value = statement.target, statement.value
-    if not is_variable(target):
-        return _copy_first(code, statement, target, copy)
     name, (start, end) = code.of(target), code.span(statement)
     operator, _, rest = code.text[code.span(target)[1] : end].partition("=")
     operator, rest = operator.strip(), rest.strip()
@@ -115,7 +148,7 @@ def _augmented(code: Code, statement: ast.AugAssign, copy: str) -> Fix | None:
     if binds_less and rest == code.of(value):
         rest = f"({rest})"
     edit = Edit(start, end, f"{name} = {name} {operator} {rest}")
-    return code.fix(f"make a new {name} instead of writing to it", edit)
+    return code.fix(f"assign a new result to {name} instead of writing to it", edit)
 
 
 def _assignment(code: Code, statement: ast.Assign, copy: str) -> Fix | None:
@@ -140,7 +173,10 @@ def _inplace_call(code: Code, call: ast.Call, copy: str) -> Fix | None:
     receiver = call.func.value
     modules = ("torch", "torch.nn.functional", "torch.nn.init", "numpy")
     is_function = code.of(receiver) in map(code.imported_as, modules)
-    if is_function and not call.args:
+    # An array is written by its own methods, or by whatever it is given to: `rng.shuffle(a)`.
+    is_function |= copy == "copy()" and not hasattr(np.ndarray, call.func.attr)
+    is_utility = code.of(receiver) == code.imported_as("torch.nn.utils")
+    if is_utility or (is_function and not call.args):
         return None
     written = call.args[0] if is_function else receiver
     while _is_inplace(written) and isinstance(written, ast.Call):
