@@ -10,6 +10,7 @@ import pytest
 
 import vizgrad
 from vizgrad import torch
+from vizgrad.core import probe
 from vizgrad.trace import events as ev
 
 
@@ -87,3 +88,55 @@ def test_a_numpy_write_shows_in_memory_with_nothing_saved():
         x.sum()
     storage = next(iter(trace.state_at(-1).storages.values()))
     assert trace.array(storage.values, storage.dtype).tolist() == [5, 0]
+
+
+def test_a_write_that_another_thread_overtakes_does_not_fail(monkeypatch):
+    with vizgrad.record(engine="builtin"):
+        y = torch.ones(2, requires_grad=True) * 1.0
+        recorder = probe.current
+
+        def writing_and_then_overtaken(*args):
+            monkeypatch.undo()
+            recorder.writing(*args)
+            other = threading.Thread(target=y.add_, args=(1.0,))
+            other.start()
+            other.join()
+
+        monkeypatch.setattr(recorder, "writing", writing_and_then_overtaken)
+        y += 1.0
+    assert y.tolist() == [3.0, 3.0]
+
+
+def test_a_ctx_attribute_may_hold_itself():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.notes = {"x": x}
+            ctx.notes["all"] = [ctx.notes]
+            return x * 2
+
+    with vizgrad.record(engine="builtin") as trace:
+        Double.apply(torch.ones(2, requires_grad=True))
+    assert [e.name for e in trace.events if type(e) is ev.Saved] == ["ctx.notes['x']"]
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack", "kinds"),
+    [
+        (lambda t: t, lambda t: t, ["silent"]),
+        (lambda t: t.detach(), lambda t: t, ["silent"]),
+        (lambda t: t.clone(), lambda t: t, []),
+        (lambda t: t.tolist(), torch.tensor, []),
+    ],
+)
+@pytest.mark.parametrize("make", [torch.ones, lambda n: torch.from_numpy(np.ones(n, "f"))])
+def test_hooks_registered_on_a_save_decide_what_a_write_spoils(make, pack, unpack, kinds):
+    with vizgrad.record(engine="builtin") as trace:
+        x, factor = torch.ones(2, requires_grad=True), make(2)
+        y = (x + 0.0) * factor
+        y.grad_fn._raw_saved_other.register_hooks(pack, unpack)
+        factor.add_(1)
+        y.sum().backward()
+    assert x.grad.tolist() == ([2.0, 2.0] if kinds else [1.0, 1.0])
+    assert [finding.kind for finding in trace.findings] == kinds
+    assert len(trace.state_at(-1).saved) == 1

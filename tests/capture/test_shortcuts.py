@@ -111,3 +111,14 @@ def test_a_random_loop_has_the_same_trace_without_shortcuts(tmp_path_factory, st
 @pytest.mark.parametrize("name", sorted(EXPECTED)[::4])
 def test_a_case_has_the_same_trace_without_shortcuts(name):
     assert_same_without_shortcuts(CASES / f"{name}.py")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "y.data = torch.ones(4); part *= 3.0",
+        "torch.cat([x.data, x.data], out=y.data[:0]); part = y[1:]; y = y * y",
+    ],
+)
+def test_moving_or_growing_memory_leaves_the_same_trace_without_shortcuts(tmp_path, statement):
+    assert_same_without_shortcuts(write_script(PROGRAM.format(statement), tmp_path))

@@ -10,11 +10,12 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
+from vizgrad.capture import audience
 from vizgrad.capture.describe import DTYPE_NAMES, Describer, TensorSlot, on_host
 from vizgrad.capture.identity import Known
 from vizgrad.capture.journal import Journal
 from vizgrad.capture.saves import Extent, extent
-from vizgrad.core import backend, modes, probe
+from vizgrad.core import backend, modes
 from vizgrad.core.graph import Node
 from vizgrad.core.nodes import OpNode
 from vizgrad.core.saved import SavedVariable
@@ -41,15 +42,14 @@ class BuiltinRecorder:
         self._lock = journal.lock
         self.describe = Describer(journal)
         self._header: ev.Header | None = None
-        self._previous: probe.Probe | None = None
         self._writes: dict[int, tuple[int, int, Extent | None]] = {}  # those under way, by tensor
         self._backwards: dict[modes.State, list[_Backward]] = {}  # by thread, innermost last
 
     def start(self) -> None:
-        self._previous, probe.current = probe.current, self
+        audience.join(self)
 
     def stop(self) -> None:
-        probe.current = self._previous
+        audience.leave(self)
 
     def header(self, script: str) -> ev.Header:
         self._header = ev.Header("builtin", script, simulated_gpu=backend.simulating())
@@ -204,6 +204,11 @@ class BuiltinRecorder:
             node_id = self.describe.node(node)
             self.describe.saves(())
             self.describe.watch(node_id, "ctx." + name.removeprefix("ctx."), tensor, tensor, None)
+
+    def packed(self, saved: SavedVariable, tensor: Tensor) -> None:
+        with self._lock:
+            self._step()
+            self.describe.repack(saved, tensor._storage)
 
     def grad_set(self, tensor: Tensor) -> None:
         with self._lock:

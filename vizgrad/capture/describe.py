@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary, ref
 
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from vizgrad.capture.identity import Known, next_serial
@@ -192,8 +193,7 @@ class Describer:
         nodes, self.unsaved = self.unsaved, []
         for node_id, saves in nodes:
             for name, saved in saves.items():
-                tensor = saved.tensor if saved._packing is None else saved._packing[0]
-                if isinstance(tensor, Tensor):
+                if (tensor := _held(saved)) is not None:
                     source = _same_window(tensor, outputs) if saved.is_output else tensor
                     self.watch(node_id, name, tensor, source, saved)
 
@@ -209,8 +209,22 @@ class Describer:
             node: Node | None = known()
             saves = {} if node is None else node.saves()
             for info in infos:
-                if (saved := saves.get(info.name)) is not None and saved.tensor is not None:
-                    self._follow(info, saved.tensor, saved)
+                if (saved := saves.get(info.name)) and (tensor := _held(saved)) is not None:
+                    self._follow(info, tensor, saved)
+
+    def repack(self, saved: SavedVariable, storage: Storage) -> None:
+        """Tells of a save again: under hooks it has no version check, and it may be a copy."""
+        self.catch_up()
+        saves, tensor = self._journal.saves, _held(saved)
+        for slot in list(saves.by_storage.get(storage.serial, {}).values()):
+            if isinstance(slot, TensorSlot) and slot.saved and slot.saved() is saved:
+                slot.info = replace(slot.info, checked=False)
+                self._emit(slot.info)
+                if tensor is not None and tensor._storage is storage:
+                    slot.tensor = ref(tensor)
+                elif not slot.touched:  # Backward will not look at this memory.
+                    slot.before = None
+                    saves.stop_following(slot)
 
     def _follow(self, info: Saved, tensor: Tensor, saved: SavedVariable | None) -> TensorSlot:
         slot = TensorSlot(info, saved is None or saved.is_read)
@@ -233,7 +247,7 @@ class Describer:
         if not counter.serial and counter.value != DISABLED:
             counter.serial = next_serial()
         shape, strides, offset = tensor._geometry()
-        checked = saved is not None and saved._packing is None
+        checked = saved is not None and not saved.packed
         info = Saved(
             next_serial(),
             node,
@@ -261,6 +275,12 @@ class Describer:
             slot.unseen = slot.before is None
             self._emit(ev.Bumped(counter.serial, counter.value))
             journal.saves.flag(slot, True, (None, None) if slot.unseen else slot.change(), ())
+
+
+def _held(saved: SavedVariable) -> Tensor | None:
+    """The saved tensor, or what a pack hook returned for it if that is a tensor too."""
+    held = saved.tensor if saved._packing is None else saved._packing[0]
+    return held if isinstance(held, Tensor) else None
 
 
 def _same_window(alias: Tensor, outputs: Iterable[Tensor]) -> Tensor:

@@ -123,10 +123,10 @@ class SavedWatch:
             if not dead and slot.info.name.startswith("ctx."):
                 self.by_node.setdefault(node, []).append(slot)
             else:
-                self._stop_following(slot)
+                self.stop_following(slot)
                 self.touched.pop(slot.info.id, None)
 
-    def _stop_following(self, slot: Slot) -> None:
+    def stop_following(self, slot: Slot) -> None:
         for storage in slot.homes:
             slots = self.by_storage[storage]
             del slots[slot.info.id]
@@ -162,7 +162,7 @@ class SavedWatch:
                 followed.append(slot)
         for slot in followed[:-_FOLLOWED]:
             slot.remember()
-            self._stop_following(slot)
+            self.stop_following(slot)
 
     def moved(self, old: int, new: int) -> None:
         """`x.data = y` takes the saves of x along to another storage."""
@@ -177,7 +177,7 @@ class SavedWatch:
         slot.touched = True
         self.touched[slot.info.id] = slot
         if change[0] is not False:
-            self._stop_following(slot)
+            self.stop_following(slot)
         if first and self.on_flag is not None:
             self.on_flag()
 

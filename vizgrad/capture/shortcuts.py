@@ -11,6 +11,7 @@ from sys import _getframe
 from typing import Any
 from weakref import ref
 
+from msgspec.structs import replace
 from numpy import ndarray
 
 from vizgrad.capture.builtin import BuiltinRecorder
@@ -172,11 +173,12 @@ class QuickRecorder(BuiltinRecorder):
     def wrote(
         self, op: str, inputs: Sequence[object], tensor: Tensor, node: OpNode | None = None
     ) -> None:
-        journal, storage = self._journal, tensor._storage
+        journal, storage, view = self._journal, tensor._storage, tensor._view
         if (
             node is None
             or node.saved_slots
             or storage.numpy_shared
+            or (view is not None and view.base._storage is not storage)
             or storage.serial in journal.saves.by_storage
             or journal.header is not self._header
             or journal.checkpoints.open_by_thread
@@ -185,7 +187,7 @@ class QuickRecorder(BuiltinRecorder):
         with self._lock:
             is_first = journal.op_step(_getframe(2), "on")
             known = self._by_address[id(tensor)]
-            del self._writes[id(tensor)]
+            self._writes.pop(id(tensor), None)  # Another thread's write may have taken it.
             if not known.name:
                 self._inputs(op, inputs, is_first)
                 journal.names.results = journal.names.results or (known,)
@@ -197,8 +199,8 @@ class QuickRecorder(BuiltinRecorder):
                 ),
                 Bumped(told.counter, version, known.id),
             )
-            if tensor._view is not None:
-                base = tensor._view.base
+            if view is not None:
+                base = view.base
                 self._rebased(op, base, self._by_address[id(base)], ids, values, node.name())
             self._rebased(op, tensor, known, ids, values, "")
         return None
@@ -240,6 +242,18 @@ class QuickRecorder(BuiltinRecorder):
             tensor._retains_grad,
         )
         self._events += made, seen
+
+    def _describe_again(
+        self, op: str, tensor: Tensor, known: Known, inputs: tuple[int, ...]
+    ) -> None:
+        before = known.told
+        super()._describe_again(op, tensor, known, inputs)
+        storage, size = known.told.storage, known.told.storage_size
+        if storage == before.storage and size != before.storage_size:
+            # The paths above copy the size from what they were told of any tensor on the storage.
+            for other in self._by_address.values():
+                if type(other.told) is TensorSeen and other.told.storage == storage:
+                    other.told = replace(other.told, storage_size=size)
 
     def node_started(self, node: Node, grads: Sequence[Any], ready: Sequence[Node]) -> None:
         self._last_gradient = _NO_GRADIENT  # A hook may write to it.

@@ -1,7 +1,7 @@
 """The engine: PyTorch's Variable, version counter, view and generator system, on arrays.
 
-Read it in this order: storage, version, impl, graph, saved, nodes, views, variable, dispatch,
-engine.
+Read it in this order: storage, version, impl; graph, variable; dispatch, nodes, saved; engine,
+accumulate; views. `docs/architecture.md` says what each group is about.
 """
 
 from vizgrad.core.generator import Generator

@@ -33,7 +33,7 @@ def _compute_plainly(op: Op, args: Sequence[Any]) -> Array | None:
     arrays: list[Any] = []
     dtype = None
     for arg in args:
-        if type(arg) is float or type(arg) is int:
+        if type(arg) is float or (type(arg) is int and abs(arg) < 2**63):
             arrays.append(arg)
         elif (
             isinstance(arg, Tensor)
@@ -166,7 +166,7 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
     if listener is not None:
         listener.writing(target, args)
     if tangled and overlap.write_in_order(op, args):
-        pass
+        pass  # Source and target are entangled, and it has written them as PyTorch would.
     elif op.write is not None:
         array_context().run(op.write, backend.module(where), *arrays)
     elif array.dtype is target._array.dtype:
@@ -281,14 +281,11 @@ def _start_write(op: Op, args: Sequence[Any]) -> OpNode | None:
         if all_inference(op, args):
             return None
         views.check_inplace(target)
-    if not op.formulas:
-        comparison = op.name in ("eq", "ne", "lt", "le", "gt", "ge")
-        return (
-            start_node(overwriting(op.name, isinstance(args[1], Tensor)), args)
-            if comparison
-            else None
-        )
-    return start_node(op, args, inplace=True)
+    if op.formulas:
+        return start_node(op, args, inplace=True)
+    if op.name in ("eq", "ne", "lt", "le", "gt", "ge"):  # In place, their result stays a float.
+        return start_node(overwriting(op.name, isinstance(args[1], Tensor)), args)
+    return None
 
 
 def _finish_write(node: OpNode, target: Tensor, on_arrays: bool) -> None:

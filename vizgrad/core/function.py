@@ -297,16 +297,16 @@ def _saved(ctx: FunctionCtx, tensor: Tensor) -> SavedVariable:
     return SavedVariable(tensor, is_output=tensor.grad_fn is ctx)
 
 
-def _keep(ctx: FunctionCtx, name: str, value: Any) -> Any:
+def _keep(ctx: FunctionCtx, name: str, value: Any, within: Sequence[object] = ()) -> Any:
     """Note the tensors in a `ctx` attribute, which no version check protects."""
     if isinstance(value, Tensor):
         if saved.copy_on_save:
             return saved.private_copy(value)
         if probe.current is not None:
             probe.current.kept(ctx, name, value)
-    elif type(value) in (list, tuple, dict):
+    elif type(value) in (list, tuple, dict) and not _among(value, within):  # It may hold itself.
         items = value.items() if isinstance(value, dict) else enumerate(value)
-        kept = {key: _keep(ctx, f"{name}[{key!r}]", item) for key, item in items}
+        kept = {key: _keep(ctx, f"{name}[{key!r}]", item, (*within, value)) for key, item in items}
         if any(kept[key] is not value[key] for key in kept):
             return kept if isinstance(value, dict) else type(value)(kept.values())
     return value

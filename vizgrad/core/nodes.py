@@ -34,12 +34,14 @@ _new = object.__new__
 class Plan:
     """What an operation keeps for backward, given which of its inputs need a gradient.
 
+    Bit `n` of `needs_grad` is set if the argument at position `n` does.
     A node's `values` hold, in order: a place for the gradient, `inputs`, and `outputs`.
     """
 
     def __init__(self, op: Op, needs_grad: int) -> None:
         self.op = op
         self.node_type = node_type(op.node or op.name)
+        # `asks` has the names in each formula, and `live` the formulas that will run.
         asks = {key: parameters(formula)[1:] for key, formula in op.formulas.items()}
         live = [key for key in asks if needs_grad >> op.arguments.index(key) & 1]
         read = {name for key in live for name in asks[key]}
@@ -73,6 +75,7 @@ class Plan:
             for slot, (position, fact, is_read) in by_slot
             if not fact and not isinstance(op, ViewOp)
         ]
+        # For each edge, its formula and what picks that one's arguments out of `values`.
         self.steps = [
             (op.formulas[key], _picker([0, *map(names.index, asks[key])])) if key in live else None
             for key in asks

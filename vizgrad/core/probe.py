@@ -46,6 +46,9 @@ class Probe(Protocol):
     def kept(self, node: Node, name: str, tensor: Tensor) -> None:
         """Backward will use a tensor that has no version check, such as a `ctx` attribute."""
 
+    def packed(self, saved: SavedVariable, tensor: Tensor) -> None:
+        """Hooks have taken over a tensor that was saved without any."""
+
     def grad_set(self, tensor: Tensor) -> None:
         """The tensor's `.grad` was assigned, accumulated into or cleared."""
 

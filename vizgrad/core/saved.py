@@ -86,12 +86,15 @@ class SavedVariable:
         return self._packing is not None
 
     def register_hooks(self, pack_hook: Hook, unpack_hook: Hook) -> None:
-        if self.tensor is None:
+        tensor = self.tensor
+        if tensor is None:
             raise RuntimeError(
                 "Calling register_hooks on a saved tensor whose hooks have already been set. "
                 "Hint: only one pair of hooks is allowed at a time."
             )
-        self._pack(self.tensor, pack_hook, unpack_hook)
+        self._pack(tensor, pack_hook, unpack_hook)
+        if probe.current is not None:
+            probe.current.packed(self, tensor)
 
     def _pack(self, tensor: Tensor, pack: Hook, unpack: Hook) -> None:
         self._history = self._history or tensor.gradient_edge()

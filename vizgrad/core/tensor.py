@@ -324,7 +324,7 @@ def _recast(tensor: Tensor, cls: type[Subclass]) -> Subclass:
     if isinstance(tensor, cls):
         return tensor
     recast = object.__new__(cls)
-    for slot in TensorImpl.__slots__[2:]:
+    for slot in TensorImpl.__slots__[2:]:  # All but `__dict__` and `__weakref__`.
         setattr(recast, slot, getattr(tensor, slot))
     vars(recast).update(vars(tensor))
     return recast

@@ -129,7 +129,7 @@ class NodeMade(_Event, frozen=True):
 
 
 class Saved(_Event, frozen=True):
-    """A node keeps a tensor for backward."""
+    """A node keeps a tensor for backward. It is told again if hooks take the save over."""
 
     id: int
     node: int

@@ -185,6 +185,10 @@ class State:
 
     def _saved(self, event: ev.Saved) -> None:
         self._hold(event)
+        if (saved := self.saved.get(event.id)) is not None:  # hooks have taken it over since
+            self._let_go(saved.info)
+            self.saved[event.id] = replace(saved, info=event)
+            return
         self.saved[event.id] = SavedState(event, self.now, self.tensors.get(event.tensor))
         node = self.nodes[event.node]
         self.nodes[event.node] = replace(node, saved=(*node.saved, event.id))

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from vizgrad.ops import copies
-from vizgrad.ops.declaration import Number, Op, Tensor
+from vizgrad.ops.declaration import OPERANDS, Number, Op, Tensor
 from vizgrad.ops.pointwise import arithmetic, choices, unary
 
-_OPERANDS = (Tensor, float, int, np.number, np.bool_)
 Operator = Callable[[Any, Any], Tensor]
 
 
@@ -19,7 +16,7 @@ def _operator(function: Callable[..., Any]) -> Operator:
     """Python expects NotImplemented for a foreign operand, so that it can ask that one."""
 
     def method(self: Tensor, other: object) -> Any:
-        return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+        return function(self, other) if isinstance(other, OPERANDS) else NotImplemented
 
     return method
 
@@ -28,7 +25,7 @@ def _arithmetic(op: Op, *constants: Number) -> Operator:
     """The same, with no function in between: these run in every inner loop."""
 
     def method(self: Tensor, other: object) -> Any:
-        if type(other) is float or isinstance(other, _OPERANDS):
+        if type(other) is float or isinstance(other, OPERANDS):
             return self._apply_elementwise(op, (self, other, *constants))
         return NotImplemented
 
@@ -37,7 +34,7 @@ def _arithmetic(op: Op, *constants: Number) -> Operator:
 
 def _in_place(op: Op, *constants: Number) -> Operator:
     def method(self: Tensor, other: object) -> Any:
-        if type(other) is float or isinstance(other, _OPERANDS):
+        if type(other) is float or isinstance(other, OPERANDS):
             return self._apply_inplace(op, (self, other, *constants))
         return NotImplemented
 
