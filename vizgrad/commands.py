@@ -8,6 +8,7 @@ import signal
 import sys
 from argparse import Namespace
 from pathlib import Path
+from textwrap import shorten
 
 from vizgrad.diagnose import DiagnosedTrace, Diagnosis
 from vizgrad.files import replacing, why_unwritable
@@ -68,7 +69,7 @@ def _recorded(options: Namespace) -> DiagnosedTrace:
     if trace.truncated:
         _say(f"the run went past the limit of {MAX_EVENTS:,} events; the trace keeps its start")
     if error := trace.diagnosis.state.error:
-        _say(f"the script failed with {error.type}: {error.message}")
+        _say(f"the script failed with {error.type}: {shorten(error.message, 100)}")
     return trace
 
 

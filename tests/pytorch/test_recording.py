@@ -157,6 +157,13 @@ def test_an_old_pytorch_is_refused_before_anything_else_is_imported(monkeypatch,
         runpy.run_path(private.__file__)
 
 
+def test_an_untested_version_is_no_full_all_clear(monkeypatch, pytorch):
+    monkeypatch.setattr(pytorch, "__version__", "2.130.0")
+    with vizgrad.record() as trace:
+        pytorch.ones(1).exp()
+    assert "untested" in trace.report()
+
+
 def test_renamed_slots_are_no_all_clear(monkeypatch):
     from vizgrad.capture.pytorch import private
 

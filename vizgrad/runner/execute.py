@@ -129,6 +129,7 @@ class Run:
         from vizgrad.core import backend
 
         if self._script.simulate_gpu:
+            self._undo.callback(backend.simulate_gpu, backend.simulating())
             backend.simulate_gpu()
         if self._engine == "builtin":
             self._start(QuickRecorder(self.journal), "vizgrad.torch")

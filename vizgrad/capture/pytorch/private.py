@@ -15,7 +15,7 @@ import torch
 
 from vizgrad.capture import CaptureError
 
-TESTED = "2.13"
+TESTED = "2.13", "2.14"
 Node = Any  # PyTorch's autograd nodes have no common class
 _NEEDED: list[str] = []
 
@@ -37,6 +37,12 @@ def _need(path: str) -> Any:
 def _replaceable(owner: str, name: str) -> tuple[Any, str]:
     _need(f"{owner}.{name}")
     return _find(owner), name
+
+
+def _lowest_apply() -> str:
+    """Up to 2.13, `Function.apply` goes through its base class. Later, it is C++ itself."""
+    code = _find("torch.autograd.function:Function.apply.__code__")
+    return "_SingleLevelFunction" if code and "super" in code.co_names else "Function"
 
 
 no_torch_function = _need("torch:_C.DisableTorchFunction")
@@ -65,7 +71,7 @@ _need("torch:Tensor._base")
 _need("torch:UntypedStorage._cdata")
 
 RUN_BACKWARD = _replaceable("torch.autograd:", "_engine_run_backward")
-FUNCTION_APPLY = _replaceable("torch.autograd.function:_SingleLevelFunction", "apply")
+FUNCTION_APPLY = _replaceable(f"torch.autograd.function:{_lowest_apply()}", "apply")
 MAKE_SUBCLASS = _replaceable("torch:Tensor", "_make_subclass")
 CHECKPOINT_INPUTS = _replaceable("torch.utils.checkpoint:_CheckpointFrame", "get_inputs")
 FIRST_RUN_HOOKS = _replaceable("torch.utils.checkpoint:", "_checkpoint_hook")
@@ -226,7 +232,8 @@ def _refuse(missing: list[str]) -> None:
     if missing:
         raise CaptureError(
             f"cannot watch PyTorch {torch.__version__}, because it lacks {', '.join(missing)}. "
-            f"vizgrad is tested with PyTorch {TESTED}. Install that, or use --engine builtin."
+            f"vizgrad is tested with PyTorch {' and '.join(TESTED)}. Install one of those, or use "
+            "--engine builtin."
         )
 
 

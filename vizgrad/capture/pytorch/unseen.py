@@ -5,9 +5,11 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from vizgrad.capture.journal import Journal
+from vizgrad.capture.pytorch import private
 from vizgrad.trace import events as ev
 
 ALWAYS = "writes made in C++"
+UNTESTED = "whatever is different in this version of PyTorch, which is untested"
 COMPILED = "the inside of torch.compile"
 TORCHSCRIPT = "the inside of TorchScript"
 TRANSFORMS = "the inside of torch.func transforms"
@@ -19,7 +21,9 @@ UNREAD_GPU_VALUES = "unversioned writes on a GPU, which need --gpu-values"
 class Unseen:
     def __init__(self, journal: Journal, version: str) -> None:
         self._journal = journal
-        self.header = ev.Header("pytorch", "", version, blind_to=(ALWAYS,))
+        is_tested = ".".join(version.split(".")[:2]) in private.TESTED
+        blind_to = (ALWAYS,) if is_tested else (ALWAYS, UNTESTED)
+        self.header = ev.Header("pytorch", "", version, blind_to=blind_to)
 
     def add(self, what: str) -> None:
         if what not in self.header.blind_to:

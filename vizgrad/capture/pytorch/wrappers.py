@@ -145,7 +145,7 @@ def _run_backward(guard: Guard, listener: Listener, mode: Mode, run: Function) -
 
 
 def _function_apply(guard: Guard, listener: Listener, mode: Mode) -> Any:
-    """It goes below `Function.apply`, so that aliases made of that earlier lead here too."""
+    """It goes as low as it can, so that earlier aliases of `Function.apply` lead here too."""
     owner, name = private.FUNCTION_APPLY
     earlier = vars(owner).get(name)
 

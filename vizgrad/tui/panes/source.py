@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, dropwhile, groupby, pairwise
 from pathlib import PurePath
 
 from rich.cells import cell_len
@@ -83,7 +83,9 @@ class SourcePane(Pane):
         is_script = self.file == trace.header.script
         self.heading = "Source" if is_script else f"Source · {PurePath(self.file).name}"
         callers = [f"{site.function}()" for site in now.stack[-1:] if site.function != "<module>"]
-        loops = ", ".join(f"{number:,}" for number in now.step.iterations)
+        # An outer loop that still reads 1 may have gone round unseen, so it is left out.
+        counts = [*dropwhile(lambda count: count == 1, now.step.iterations[:-1])]
+        loops = ", ".join(f"{number:,}" for number in (*counts, *now.step.iterations[-1:]))
         self.set_caption(" · ".join([*callers, *[f"iteration {loops}"] * bool(loops)]))
 
         marks = source_marks(state, self.playhead.flags, self.file)
