@@ -249,3 +249,19 @@ def test_a_training_loop_leaves_nothing_for_the_collector(no_collector):
         tracemalloc.stop()
     assert gc.collect() == 0
     assert grown < 50_000
+
+
+def test_a_finalizer_that_runs_during_backward_may_compute(torch):
+    results = []
+    saved = leaf(torch) * 1.0
+    loss = ((saved * saved).tanh() * 1.0).sum()
+    weakref.finalize(saved, lambda: results.append(torch.cat([torch.ones(1)] * 2).tolist()))
+    del saved
+    loss.backward()
+    assert results == [[1.0, 1.0]]
+
+
+def test_an_integer_too_big_for_pytorch_is_refused(torch):
+    with pytest.raises(OverflowError, match="int too big to convert"):
+        leaf(torch).exp() * 10**30
+    assert (leaf(torch) * 2**63).tolist() == [2.0**63, 2.0**64, 3 * 2.0**63]

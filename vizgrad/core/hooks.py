@@ -8,7 +8,6 @@ from typing import Any
 from vizgrad.core import modes, probe
 from vizgrad.core.accumulate import AccumulateGrad
 from vizgrad.core.graph import Gradient, Hook, Node, as_tensor
-from vizgrad.core.graph import RemovableHandle as RemovableHandle
 from vizgrad.core.options import contiguous_format
 from vizgrad.ops.declaration import Tensor
 

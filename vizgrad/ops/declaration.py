@@ -41,6 +41,7 @@ else:
 NUMBERS = float, int, np.number, np.bool_
 OPERANDS = Tensor, *NUMBERS
 
+_ndarray = np.ndarray
 _on_arrays = ContextVar("on_arrays", default=False)
 _arithmetic = Context()
 _arithmetic.run(np.seterr, all="ignore")
@@ -170,6 +171,8 @@ class Op:
     def __call__(self, *args: Any, out: Any = None) -> Tensor:
         if out is None and isinstance(args[0], Tensor):
             result: Tensor = args[0]._apply(self, args)
+        elif type(args[0]) is _ndarray and _on_arrays.get():  # What `run` would do, but sooner.
+            result = self.forward(np, *args)
         else:
             result = self.run(args, out)
         return result
@@ -182,11 +185,11 @@ class Op:
         return target._apply_inplace(self, (target, *args))
 
     def run(self, args: tuple[Any, ...], out: Any) -> Any:
-        if _on_arrays.get():
-            return self.forward(np, *args)
         for arg in [*args[0], *args] if 0 in self.lists else args:
             if isinstance(arg, Tensor):
                 return arg._apply(self, args) if out is None else arg._apply_out(self, args, out)
+        if _on_arrays.get():  # Asked last: a finalizer or signal handler may bring tensors here.
+            return self.forward(np, *args)
         raise self.not_a_tensor(0, args[0])
 
     def not_a_tensor(self, position: int, value: object) -> TypeError:
