@@ -135,3 +135,40 @@ def test_a_generator_is_placed_under_whoever_resumes_it(tmp_path):
 def test_what_a_loop_goes_through_adds_no_iterations(tmp_path, loop):
     trace = trace_of(f"import torch\nx = torch.ones(2, 1)\n{loop}\n", tmp_path)
     assert iterations_of(trace, 4) == [(1,), (2,)]
+
+
+@pytest.mark.parametrize(
+    ("outer", "body"),
+    [("epoch in range(3)", "x * 2"), ("i, _ in enumerate('abc')", "double()")],
+)
+def test_an_outer_loop_with_no_operation_of_its_own_is_counted(tmp_path, outer, body):
+    trace = trace_of(
+        f"""
+        import torch
+        x = torch.ones(1)
+        def double(): return x * 2
+        for {outer}:
+            for _ in range(2):
+                {body}
+        """,
+        tmp_path,
+    )
+    expected = [(epoch, batch) for epoch in (1, 2, 3) for batch in (1, 2)]
+    assert iterations_of(trace, 6 if "*" in body else 3) == expected
+
+
+def test_an_outer_loop_that_cannot_be_followed_is_not_given_a_number(tmp_path):
+    trace = trace_of(
+        """
+        import torch
+        def train(x):
+            for epoch in range(3):
+                for batch in range(2):
+                    y = x.exp()
+                    if (epoch, batch) == (2, 1):
+                        y.zero_().sum().backward()
+        train(torch.ones(1, requires_grad=True))
+        """,
+        tmp_path,
+    )
+    assert "in iteration 6 of the inner loop" in trace.findings[0].notes[0].text

@@ -86,7 +86,7 @@ class Journal:
         callee.f_trace_lines = False
         location = path.location
         if path.move is not None:
-            iterations = location.counted_on(iterations, path.move)
+            iterations = places.counted_on(location, iterations, path.move)
         places.position = location, iterations
         module, module_type = self.names.running.modules[-1]
         step = Step("op", location.id, path.call, iterations, module, module_type, grad)

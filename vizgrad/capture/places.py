@@ -33,6 +33,8 @@ class Location:
         self.codes = key[-2::-2]
         self.instructions = [~n if n < 0 else n for n in key[::-2]]
         self.loop_count = self.loops_above(len(stack))
+        outer_variables = stack[0].loop_variables[: self.loop_count - 1] if stack else ()
+        self.outer_variables = [each for each in enumerate(outer_variables) if each[1]]
         self.statement = next((e.statement for e in reversed(stack) if e.statement), None)
         self.calls: dict[int, str] = {}  # the names of the library functions that it has entered
         self.method = stack[-1].method if stack else ""
@@ -78,13 +80,6 @@ class Location:
             went_back = True
         return kept, went_back and kept > self.loops_above(ongoing)
 
-    def counted_on(self, iterations: tuple[int, ...], move: tuple[int, bool]) -> tuple[int, ...]:
-        kept, advances = move
-        counts = (
-            (*iterations[: kept - 1], iterations[kept - 1] + 1) if advances else iterations[:kept]
-        )
-        return counts + (1,) * (self.loop_count - kept)
-
 
 class Places(threading.local):
     """Each thread has its own position."""
@@ -92,6 +87,7 @@ class Places(threading.local):
     def __init__(self, atlas: Atlas) -> None:
         self._atlas = atlas
         self.position: tuple[Location, tuple[int, ...]] = (atlas.location(()), ())
+        self._seen: dict[str, tuple[int, tuple[int, ...]]] = {}  # a loop variable, and the counts
 
     def move(self, key: Key, ongoing: int) -> tuple[Location, tuple[int, ...]]:
         """`ongoing` is the depth of the innermost call that was under way last time too."""
@@ -101,11 +97,28 @@ class Places(threading.local):
             move = location.moves.get((before.id, ongoing))
             if move is None:
                 move = location.moves[before.id, ongoing] = location.move_from(before, ongoing)
-            iterations = location.counted_on(iterations, move)
+            iterations = self.counted_on(location, iterations, move)
         else:
             iterations = ()
         position = self.position = (location, iterations)
         return position
+
+    def counted_on(
+        self, location: Location, iterations: tuple[int, ...], move: tuple[int, bool]
+    ) -> tuple[int, ...]:
+        kept, advances = move
+        counts = (
+            (*iterations[: kept - 1], iterations[kept - 1] + 1) if advances else iterations[:kept]
+        )
+        counts += (1,) * (location.loop_count - kept)
+        # An outer loop with no operation of its own shows only in its variable, if that is global.
+        for index, name in location.outer_variables:
+            if type(value := self._atlas.globals.get(name)) is int:
+                old_value, old_counts = self._seen.get(name, (value, ()))
+                if value != old_value and old_counts == counts[: index + 1]:
+                    counts = (*counts[:index], counts[index] + 1) + (1,) * len(counts[index + 1 :])
+                self._seen[name] = value, counts[: index + 1]
+        return counts
 
 
 class Atlas:

@@ -35,6 +35,7 @@ class Expression:
     method: str = ""  # `exp` in `x.exp()` and `torch.exp(x)`
     operands: tuple[str, ...] = ()  # names of its leading tensor arguments; "" for a non-name
     statement: tuple[int, str] | None = None  # line and variable, in a top-level assignment
+    loop_variables: tuple[str, ...] = ()  # the first of each of `site.loops`, at the top level
 
 
 def source_file(file: str) -> SourceFile:
@@ -80,6 +81,7 @@ class SourceFile:
         if whole_statement:
             node = self._statement(node)
         parent = self._parents[node]
+        loops = self._loops(node, code, whole_statement or _asks_for_next(code, instruction))
         site = Site(
             self.file,
             line,
@@ -87,7 +89,7 @@ class SourceFile:
             self._in_characters(_span(node)),
             self._text(node),
             self._subject(node),
-            self._loops(node, code, whole_statement or _asks_for_next(code, instruction)),
+            tuple(loop.lineno for loop in loops),
         )
         target = self._target(node)
         unpacked = isinstance(target, ast.Tuple | ast.List)
@@ -102,6 +104,7 @@ class SourceFile:
             function.attr if isinstance(function, ast.Attribute) else "",
             tuple(map(_dotted, self._operands(node))),
             self._top_level_assignment(node) if code.co_name == "<module>" else None,
+            tuple(map(_loop_variable, loops)) if code.co_name == "<module>" else (),
         )
 
     def _node_at(self, span: Span) -> ast.expr | ast.stmt | None:
@@ -170,23 +173,27 @@ class SourceFile:
                     return next(t for t, v in zip(targets.elts, values, strict=True) if v is node)
         return None
 
-    def _loops(self, node: ast.AST, code: CodeType, asks_for_next: bool) -> tuple[int, ...]:
+    def _loops(
+        self, node: ast.AST, code: CodeType, asks_for_next: bool
+    ) -> list[ast.expr | ast.stmt]:
         """What a loop goes through is worked out once, outside it."""
         own_frame = code.co_name in ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
-        loops = [node.lineno] if isinstance(node, ast.For) and asks_for_next else []
+        loops: list[ast.expr | ast.stmt] = (
+            [node] if isinstance(node, ast.For) and asks_for_next else []
+        )
         within = set() if asks_for_next else {node}
         while (node := self._parents[node]) in self._parents and not isinstance(node, _SCOPES):
             if isinstance(node, ast.While):
-                loops.append(node.lineno)
+                loops.append(node)
             elif isinstance(node, (ast.For, *_COMPREHENSIONS)):
                 header = node if isinstance(node, ast.For) else node.generators[0]
                 if header.iter not in within:
-                    loops.append(node.lineno)
+                    loops.append(node)
                     if own_frame and not isinstance(node, ast.For):
                         break
             if within:
                 within.add(node)
-        return tuple(reversed(loops))
+        return loops[::-1]
 
     def _top_level_assignment(self, node: ast.AST) -> tuple[int, str] | None:
         match self._statement(node):
@@ -199,6 +206,15 @@ def _asks_for_next(code: CodeType, instruction: int) -> bool:
     while opname[code.co_code[instruction]] == "CACHE":
         instruction -= 2
     return opname[code.co_code[instruction]] == "FOR_ITER"
+
+
+def _loop_variable(loop: ast.AST) -> str:
+    match loop:
+        case ast.For(target=ast.Name(id=name) | ast.Tuple(elts=[ast.Name(id=name), *_])):
+            names = (node for node in ast.walk(loop) if isinstance(node, ast.Name))
+            stores = sum(node.id == name and isinstance(node.ctx, ast.Store) for node in names)
+            return name if stores == 1 else ""  # or else a change is no sign of another round
+    return ""
 
 
 def _span(node: ast.expr | ast.stmt) -> Span:

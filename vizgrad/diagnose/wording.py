@@ -70,6 +70,8 @@ def in_iteration(at: Moment) -> str:
     if not at.step.iterations:
         return ""
     outer, *inner = at.step.iterations
+    if inner and max(outer, *inner[:-1], 1) == 1 < inner[-1]:  # they may have gone round unseen
+        return f" in iteration {inner[-1]} of the inner loop"
     return f" in iteration {outer}" + (
         f" (inner loop: {', '.join(map(str, inner))})" if inner else ""
     )

@@ -57,10 +57,10 @@ def _copy_everything_saved(torch: ModuleType) -> None:
             return {key: copied(item) for key, item in value.items()}
         return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
-    apply = torch.autograd.Function.apply.__func__
+    apply = vars(torch.autograd.Function)["apply"]
 
     def apply_and_copy(function: type, *args: Any, **options: Any) -> Any:
-        result = apply(function, *args, **options)
+        result = apply.__get__(None, function)(*args, **options)
         outputs = result if isinstance(result, tuple) else (result,)
         for ctx in {getattr(output, "grad_fn", None) for output in outputs}:
             if isinstance(ctx, torch.autograd.function.FunctionCtx):
