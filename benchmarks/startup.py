@@ -6,12 +6,15 @@ Wall time of whole processes. They take turns, and the score is the median of th
 """
 
 import argparse
+import compileall
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import vizgrad
 
 SCRIPT = """\
 import torch
@@ -37,12 +40,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=9)
     repeats = parser.parse_args().repeats
+    compileall.compile_dir(Path(vizgrad.__file__).parent, quiet=1)  # as an installer would
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "script.py")
         path.write_text(SCRIPT)
         check = ("-m", "vizgrad", "check", "--engine", "builtin", path)
         rounds = [(seconds(*check), seconds(path)) for _ in range(repeats + 1)]
-    del rounds[0]  # it compiled the bytecode
+    del rounds[0]  # it filled the disk cache
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     ratio = statistics.median(a / b for a, b in rounds)
     print(f"check {ours:.2f} s, python with PyTorch {theirs:.2f} s: {ratio:.2f}x")

@@ -49,8 +49,7 @@ class Tags:
     def tag(self, frame: FrameType, key: Key) -> Callers | None:
         """Tags the innermost frame of a key. Returns the tag if the frame had it already."""
         callers = self._callers.setdefault((key[0], *key[2:]), Callers())
-        if frame.f_trace is callers:
-            return callers
+        had_it = frame.f_trace is callers
         if not frame.f_trace and sys.gettrace() is None and not frame.f_code.co_flags & _RESUMABLE:
             frame.f_trace = callers
-        return None
+        return callers if had_it else None

@@ -11,7 +11,7 @@ def uninterrupted() -> Iterator[None]:
     """Holds back the signals that stop a script until the block is over."""
     caught: list[int] = []
     with ExitStack() as undo:
-        undo.callback(lambda: caught and signal.raise_signal(caught[0]))
+        undo.callback(lambda: signal.raise_signal(caught[0]) if caught else None)
         for number in (signal.SIGINT, signal.SIGTERM):
             handler = signal.getsignal(number)
             if callable(handler) and threading.current_thread() is threading.main_thread():
