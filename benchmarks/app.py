@@ -136,8 +136,9 @@ def navigate(name, source, folder, peer):
     trace = run_to_end(Script(str(script), engine="builtin"))
     trace.save(file)
     print(f"\n{name}: {len(trace.events):,} events, {trace.step_count:,} steps")
-    terminal = Terminal([*VIZGRAD, "run", str(file)], b"What happened")
-    print(f"  first screen of its replay   {terminal.first_screen:6.2f} s")
+    replay = [*VIZGRAD, "run", str(file)], b"What happened"
+    print(f"  first screen of its replay   {first_screen(*replay):6.2f} s")
+    terminal = Terminal(*replay)
     columns = random.Random(0).sample(range(2, COLUMNS - 6), 2 * KEYS)
     for zoom in ("as it opens", "after z"):
         seeks = [terminal.seek(columns.pop()) for _ in range(KEYS // 2)]

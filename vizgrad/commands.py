@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import signal
@@ -96,6 +97,7 @@ def run(options: Namespace) -> int:
         _need_terminal(f"render {options.file} -o graph.svg")
         from vizgrad.tui import replay
 
+        gc.freeze()  # the collector would stall a seek to look through the whole trace
         replay(trace)
     else:
         script = _script(options)

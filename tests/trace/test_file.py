@@ -113,3 +113,12 @@ def test_a_failed_save_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
         case_trace("descend_a_parabola").save(path)
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "precious"
+
+
+@pytest.mark.parametrize("case", ["gan_shared_forward", "numpy_staging_batches"])
+def test_a_long_trace_is_diagnosed_alike_from_its_checkpoints(case, folder, monkeypatch):
+    monkeypatch.setattr("vizgrad.trace.trace._CHECKPOINT_GAP", 1)
+    case_trace(case).save(folder / "run.vgtrace")
+    loaded = vizgrad.load(folder / "run.vgtrace")
+    assert loaded.findings == case_trace(case).findings != []
+    assert loaded.diagnosis.state == loaded.state_at(-1)

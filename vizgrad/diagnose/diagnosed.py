@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Self
 
-from vizgrad.diagnose.diagnosis import Diagnosis
+from vizgrad.diagnose.diagnosis import TROUBLE, Diagnosis
 from vizgrad.diagnose.findings import Finding
 from vizgrad.diagnose.gradless import why_no_grad
 from vizgrad.trace import Trace, file
@@ -42,10 +42,19 @@ class DiagnosedTrace(Trace):
     @property
     def diagnosis(self) -> Diagnosis:
         """It catches up on demand, which keeps recording itself cheap."""
+        if not self._diagnosed:
+            self._skip_the_quiet_start()
         for event in self.events[self._diagnosed :]:
             self._diagnosis.apply(event)
         self._diagnosed = len(self.events)
         return self._diagnosis
+
+    def _skip_the_quiet_start(self) -> None:
+        """Until something goes wrong, diagnosis only folds a state, which a checkpoint has done."""
+        kinds = map(type, self.events[: self._checkpoints[-1][0]])
+        first = next((at for at, kind in enumerate(kinds) if kind in TROUBLE), len(self.events))
+        self._diagnosed, state = self._checkpoint_before(first)
+        self._diagnosis.state = state.copy()
 
     @property
     def findings(self) -> list[Finding]:

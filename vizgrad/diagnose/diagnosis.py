@@ -180,6 +180,8 @@ _HANDLERS: dict[type, Callable[[Diagnosis, Any], None]] = {
     ev.Complained: Diagnosis._complained,
     ev.Raised: Diagnosis._raised,
 }
+TROUBLE = frozenset(_HANDLERS)
+"""Until one of these events, a diagnosis is no more than its state."""
 
 
 def _verdict(saved: SavedState) -> Kind | None:

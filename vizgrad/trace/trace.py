@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from vizgrad.trace import events as ev
@@ -89,11 +90,10 @@ class Trace:
     def state_at(self, step: int) -> State:
         """The state after a step, counted from 0 (or back from -1). It is yours to keep."""
         end = self._end_of(step) if self._starts else len(self.events)
-        nearest = bisect_right(self._checkpoints, end, key=lambda checkpoint: checkpoint[0]) - 1
+        nearest = self._checkpoint_before(end)
         position, state = self._cursor
-        if not self._checkpoints[nearest][0] <= position <= end:
-            position, state = self._checkpoints[nearest]
-            state = state.copy()
+        if not nearest[0] <= position <= end:
+            position, state = nearest[0], nearest[1].copy()
         while position < end:
             last, checkpoint = self._checkpoints[-1]
             # A large state is copied less often, which keeps memory linear in the trace.
@@ -106,6 +106,9 @@ class Trace:
                 self._checkpoints.append((stop, state.copy()))
         self._cursor = (position, state)
         return state.copy()
+
+    def _checkpoint_before(self, position: int) -> tuple[int, State]:
+        return self._checkpoints[bisect_right(self._checkpoints, position, key=itemgetter(0)) - 1]
 
     def _end_of(self, step: int) -> int:
         following = range(self.step_count)[step] + 1
