@@ -74,7 +74,7 @@ class Describer:
         self.take = journal.snapshot if journal.snapshots is None else journal.snapshots.take
         self._numpy_memory: WeakValueDictionary[object, Storage] = WeakValueDictionary()
         self.unsaved: list[tuple[int, dict[str, SavedVariable]]] = []  # still to be told, by node
-        self.postponed: dict[int, tuple[Known, list[Saved]]] = {}  # told, but not yet watched
+        self.postponed: dict[int, tuple[Known, *tuple[Saved, ...]]] = {}  # told, but not watched
         self.operands: dict[int, Fingerprint] = {}
 
     def remember_operand(self, tensor: Tensor) -> None:
@@ -198,14 +198,14 @@ class Describer:
                     self.watch(node_id, name, tensor, source, saved)
 
     def postpone(self, node: Known, saves: list[Saved]) -> None:
-        self.postponed[node.id] = node, saves
+        self.postponed[node.id] = node, *saves
         if len(self.postponed) > _MAX_POSTPONED:  # most belong to nodes that have died
             self.catch_up()
 
     def catch_up(self) -> None:
         """Call it before anything that could spoil a save."""
         nodes, self.postponed = self.postponed, {}
-        for known, infos in nodes.values():
+        for known, *infos in nodes.values():
             node: Node | None = known()
             saves = {} if node is None else node.saves()
             for info in infos:

@@ -170,6 +170,20 @@ class QuickRecorder(BuiltinRecorder):
         self._events += saves
         self.describe.postpone(maker, saves)
 
+    def writing(self, tensor: Tensor, inputs: Sequence[object] = ()) -> None:
+        known, serial = self._by_address.get(id(tensor), _STRANGER), tensor._storage.serial
+        if (
+            len(inputs) == 2
+            and type(inputs[1]) is float
+            and known() is tensor
+            and known.told is not None
+            and not self.describe.postponed
+            and serial not in self._journal.saves.by_storage
+        ):
+            self._writes[id(tensor)] = serial, tensor._counter.value, None
+        else:
+            super().writing(tensor, inputs)
+
     def wrote(
         self, op: str, inputs: Sequence[object], tensor: Tensor, node: OpNode | None = None
     ) -> None:
@@ -293,8 +307,10 @@ class QuickRecorder(BuiltinRecorder):
                         passed_on += self._gradients((each,))
             self._events.append(NodeStarted(node_id, received, queue))
             self._events.append(NodeFinished(node_id, passed_on, released))
-            if released and not self.describe.postponed.pop(node_id, None) and saves.by_node:
+            if released and node_id in saves.by_node:
                 saves.release(node_id, dead=False)
+            elif released:
+                self.describe.postponed.pop(node_id, None)
             return None
         finally:
             self._release()

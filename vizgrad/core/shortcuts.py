@@ -23,11 +23,11 @@ from vizgrad.core.saved import SavedVariable
 from vizgrad.core.storage import Storage
 from vizgrad.core.version import VariableVersion
 from vizgrad.core.views import CopySlices, ViewInfo, rebase_history
-from vizgrad.layout import Geometry, Shape
+from vizgrad.layout import Geometry, Shape, contiguous_strides
 from vizgrad.ops import dtypes
 from vizgrad.ops.declaration import Op, Tensor, ViewOp, array_context
 from vizgrad.ops.pointwise.arithmetic import ADD, DIV, MUL, SUB
-from vizgrad.ops.views.single import SELECT, SLICE
+from vizgrad.ops.views.single import AS_STRIDED, SELECT, SLICE
 
 if TYPE_CHECKING:
     from vizgrad.core.engine import GraphTask
@@ -44,8 +44,8 @@ def _metas(shape: Shape, dtype: Any) -> Sequence[Meta]:
 
 
 @lru_cache(maxsize=1024)
-def _shared(geometry: Geometry) -> Geometry:
-    return geometry
+def _window(shape: Shape, offset: int) -> Geometry:
+    return shape, contiguous_strides(shape), offset
 
 
 def apply_elementwise(op: Op, args: Sequence[Any]) -> Any:
@@ -185,14 +185,35 @@ def apply_inplace(op: Op, args: Sequence[Any]) -> Tensor:
         listener.writing(target, args)
     array[...] = array_context().run(op.forward, np, array, *args[1:])
     target._counter.bump()
-    rebase_history(target, node, 0, False)
-    if view is not None:
-        copy_slices: Any = view.base._grad_fn
-        copy_slices.metas = _metas(*copy_slices.metas[0][:2])
-        copy_slices.view_geometry = _shared(copy_slices.view_geometry)
+    if view is None or modes.detect_anomaly or not _rebase_view(target, view, node):
+        rebase_history(target, node, 0, False)
     if listener is not None:
         listener.wrote(op.inplace_name, args, target, node)
     return target
+
+
+def _rebase_view(tensor: Tensor, view: ViewInfo, node: OpNode) -> bool:
+    """`rebase_history` for a contiguous view of a contiguous base, unless there are hooks."""
+    base = view.base
+    old: Any = tensor._grad_fn
+    earlier: Any = base._grad_fn
+    if old.hooks or earlier.hooks or base._strides or base._offset or base._device is not CPU:
+        return False
+    geometry = _window(node.metas[0][0], tensor._offset)
+    slices = _new(CopySlices)
+    slices.next_edges = (earlier, base._output_nr), NO_EDGE
+    slices.metas = _metas(base._array.shape, base._array.dtype)
+    slices.sequence_nr = next_sequence_nr()
+    slices.hooks = slices.base_strides = None
+    slices.inner, slices.view_geometry, slices.on_arrays = node, geometry, True
+    base._grad_fn, base._output_nr = slices, 0
+    if probe.current is None:
+        view.promised = tensor._counter.value, (slices, 0), next_sequence_nr()
+        return True
+    own = tensor._grad_fn = build_node(AS_STRIDED, (base, *geometry), ((slices, 0),), 1)
+    own.metas, own.on_arrays = node.metas, True
+    tensor._output_nr, view.promised, view.attr_version = 0, None, tensor._counter.value
+    return True
 
 
 def run_ready_nodes(task: GraphTask) -> None:
