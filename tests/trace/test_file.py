@@ -20,7 +20,7 @@ def folder(tmp_path_factory):
 
 
 def members():
-    with zipfile.ZipFile(FIXTURES / "format-1.vgtrace") as archive:
+    with zipfile.ZipFile(FIXTURES / "format-1-builtin.vgtrace") as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
@@ -41,14 +41,25 @@ def test_a_saved_trace_reloads_equal(case, folder):
 
 
 @pytest.mark.parametrize("version", range(1, file.FORMAT + 1))
-def test_every_format_that_was_released_opens_whole(version):
-    trace = vizgrad.load(FIXTURES / f"format-{version}.vgtrace")
-    (finding,) = trace.findings
-    assert (finding.kind, finding.node) == ("stale", "ExpBackward0")
-    assert (finding.saved.line, finding.write.line) == (6, 10)
-    assert "self_pairs.zero_()" in trace.sources[finding.write.file]
-    points = next(iter(trace.state_at(0).storages.values()))
-    assert trace.array(points.values, points.dtype).tolist() == [0, 0.5, 2]
+@pytest.mark.parametrize(
+    ("engine", "events", "findings", "written", "values"),
+    [
+        ("builtin", 183, {("stale", 12), ("silent", 8)}, "z[0, 0] = 1", [1, 1]),
+        ("pytorch", 158, {("stale", 12), ("silent", 8)}, "z[0, 0] = 1", [1, 1]),
+        ("kaldi", 66, {("stale", 5)}, "x.data[:2] *= 10", [10, 20, 3, 4]),
+    ],
+)
+def test_every_format_that_was_released_opens_whole(
+    version, engine, events, findings, written, values
+):
+    """Between them, the three files have every kind of event."""
+    trace = vizgrad.load(FIXTURES / f"format-{version}-{engine}.vgtrace")
+    assert (trace.header.engine, len(trace.events)) == (engine, events)
+    assert {(finding.kind, finding.write.line) for finding in trace.findings} == findings
+    assert written in trace.sources[trace.findings[0].write.file]
+    state = trace.state_at(-1)
+    x = next(tensor.info for tensor in state.tensors.values() if tensor.name == "x")
+    assert trace.array(state.storages[x.storage].values, x.dtype).tolist() == values
 
 
 @pytest.mark.parametrize(
@@ -75,7 +86,7 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_unread(folder, monkeypatc
 
 @given(st.data())
 def test_a_cut_or_scrambled_file_is_refused_or_still_whole(folder, data):
-    original = FIXTURES / "format-1.vgtrace"
+    original = FIXTURES / "format-1-builtin.vgtrace"
     content = bytearray(original.read_bytes())
     at = data.draw(st.integers(0, len(content) - 1))
     content[at : data.draw(st.sampled_from([at + 1, at + 8, None]))] = data.draw(st.binary())
