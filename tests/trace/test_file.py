@@ -12,6 +12,7 @@ from tests.support.traces import EXPECTED, case_trace
 from vizgrad.trace import file
 
 FIXTURES = Path(__file__).parent / "formats"
+WRITE = '{"event":"Wrote","op":"","tensor":1,"storage":1,"shape":%s,"strides":%s,"offset":0}'
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +70,9 @@ def test_every_format_that_was_released_opens_whole(
         ({"manifest.json": '{"kind": "other", "format": 1}'}, "not a vizgrad trace"),
         ({"events.jsonl": '{"event": "NodeStarted", "node": 7}'}, "damaged"),
         ({"events.jsonl": '{"event": "Ended", "x": ' + "[" * 100_000}, "damaged"),
+        ({"events.jsonl": WRITE % ("[2, 2]", "[1]")}, "no tensor has the shape"),
+        ({"events.jsonl": WRITE % ("[-1]", "[1]")}, "no tensor has the shape"),
+        ({"events.jsonl": '{"event":"Complained","mark":"x","message":"","storage":1}'}, "damaged"),
         ({"values.json": "[1]"}, "damaged"),
     ],
 )
@@ -109,7 +113,9 @@ def test_edited_events_are_refused_or_can_be_reported(folder, data):
         events.remove(event)
     contents["events.jsonl"] = "\n".join(map(json.dumps, events))
     with contextlib.suppress(vizgrad.TraceError):
-        assert vizgrad.load(zipped(folder / "edited.vgtrace", contents)).report()
+        trace = vizgrad.load(zipped(folder / "edited.vgtrace", contents))
+        assert trace.report()
+        assert vizgrad.draw(trace, view="memory").source
 
 
 def test_a_failed_save_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 Shape = tuple[int, ...]
 GradMode = Literal["on", "off", "inference"]
+Mark = Literal["changed", "invalidated", "uninitialised"]
 StepKind = Literal["op", "backward", "node", "error", "end"]
 
 
@@ -244,7 +245,7 @@ class RegionMarked(_Event, frozen=True):
     """One of Kaldi's checkers marked elements of a storage, or cleared its mark on them."""
 
     storage: int
-    mark: str  # "changed", "invalidated" or "uninitialised"
+    mark: Mark
     shape: Shape
     strides: Shape
     offset: int
@@ -255,7 +256,7 @@ class RegionMarked(_Event, frozen=True):
 class Complained(_Event, frozen=True):
     """One of Kaldi's checkers refused to go on."""
 
-    mark: str  # as in RegionMarked
+    mark: Mark
     message: str
     storage: int
     saved: int = 0

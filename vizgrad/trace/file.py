@@ -7,11 +7,12 @@ import zipfile
 import zlib
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from vizgrad.files import replacing
-from vizgrad.trace.events import Event
+from vizgrad.trace import events as ev
 from vizgrad.trace.trace import MAX_EVENTS, Trace
 
 FORMAT = 1
@@ -82,12 +83,27 @@ def _unpack(archive: zipfile.ZipFile, trace: Trace) -> None:
             "Upgrade vizgrad to open it."
         )
     values = msgspec.json.decode(archive.read("values.json"), type=dict[int, bytes])
-    decoder = msgspec.json.Decoder(Event)
+    decoder = msgspec.json.Decoder(ev.Event)
     with archive.open("events.jsonl") as lines:
         trace.extend((), values)
         while batch := list(islice(lines, 10_000)):
-            Trace.extend(trace, map(decoder.decode, batch))  # a subclass would diagnose the excess
+            events = list(map(decoder.decode, batch))
+            _check_fields(events)
+            Trace.extend(trace, events)  # a subclass would diagnose the excess
             if trace.truncated or len(trace.events) > MAX_FILE_EVENTS:
                 raise TraceError("has more events than the limit")
     trace.truncated = manifest.truncated
     trace.state_at(-1)  # proves that the events fit together
+
+
+_REGIONS = frozenset({ev.TensorSeen, ev.Saved, ev.Wrote, ev.RegionMarked})
+
+
+def _check_fields(events: list[Any]) -> None:
+    """What the fields' types cannot say."""
+    regions = [event for event in events if type(event) in _REGIONS]
+    for shape, strides in {(region.shape, region.strides) for region in regions}:
+        if len(shape) != len(strides) or min(shape, default=0) < 0:
+            raise ValueError(f"no tensor has the shape {list(shape)} and strides {list(strides)}")
+    if not all(getattr(region, "id", 1) for region in regions):
+        raise ValueError("a tensor has no serial number")

@@ -313,7 +313,8 @@ class _StorageCard:
     def tensor(self, tensor: TensorState) -> Tile:
         theme, info = self.theme, tensor.info
         cells = dict.fromkeys(self.grid.covered(info), Paint(self.tone.tint))
-        if self.has_text and cells and all(info.strides) and len(info.shape) <= 3:
+        has_few = len(info.shape) <= 3 and prod(info.shape) <= MAX_ELEMENTS
+        if self.has_text and cells and all(info.strides) and has_few:
             self.memory.legend.add("index")
             for position, index in enumerate(element_indices(info)):
                 label = clip(_index_text(position, info.shape), 7)
