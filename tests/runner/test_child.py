@@ -102,9 +102,10 @@ def test_a_crash_in_c_names_its_line_and_keeps_earlier_steps(tmp_path):
 def test_a_pause_straight_after_a_resume_is_not_lost(tmp_path):
     with Child(script(STALE.replace("z = y.sum()", "while True: pass"), tmp_path)) as child:
         settle(child)
-        child.resume("end")
-        child.pause()
-        assert settle(child) == "paused"
+        for _ in range(5):  # by the second time, it is inside the loop
+            child.resume("end")
+            child.pause()
+            assert settle(child) == "paused"
 
 
 def test_a_script_that_never_ends_is_stopped(tmp_path):

@@ -18,7 +18,7 @@ def listen(listener: Listener) -> None:
     """It hears nothing while a debugger or coverage traces this thread: they come first."""
     if listener not in _listeners:
         _listeners.append(listener)
-    if sys.gettrace() is None:
+    if sys.gettrace() in (None, _on_call):
         _trace_running_frames(_on_line)
         sys.settrace(_on_call)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import dis
 import faulthandler
 import io
 import os
@@ -33,6 +34,15 @@ def _leave() -> NoReturn:
     if sys.platform != "win32" and os.getpgrp() == os.getpid():
         os.killpg(0, signal.SIGKILL)  # the script's own children too
     os._exit(0)
+
+
+def _jumps_to_itself(frame: FrameType) -> bool:
+    """`while True: pass` can be one instruction, and then Python never reports another line."""
+    here = frame.f_lasti
+    instructions = dis.get_instructions(frame.f_code)
+    return any(
+        each.offset == each.argval == here and "JUMP" in each.opname for each in instructions
+    )
 
 
 class Link:
@@ -136,6 +146,8 @@ class Controller:
             _thread.interrupt_main(_SIGNAL)
 
     def _signalled(self, number: int, frame: FrameType | None) -> None:
+        if self._wants_pause and not self._is_paused and frame and _jumps_to_itself(frame):
+            self._wait("paused", frame)
         if self._wants_pause:
             self._pause_soon()
         if self._wants_interrupt:
@@ -146,6 +158,8 @@ class Controller:
         while True:
             time.sleep(_FLUSH_SECONDS)
             self._journal.flush()
+            if self._wants_pause and not self._is_paused:  # the first request may have slipped by
+                _thread.interrupt_main(_SIGNAL)
 
     def _flagged(self) -> None:
         if self._until == "flag":
