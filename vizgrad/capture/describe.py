@@ -24,7 +24,6 @@ from vizgrad.core.storage import Storage
 from vizgrad.core.tensor import Tensor
 from vizgrad.core.version import DISABLED
 from vizgrad.core.views import CopySlices
-from vizgrad.layout import contiguous_strides
 from vizgrad.ops import dtypes
 from vizgrad.trace import events as ev
 from vizgrad.trace.events import NodeMade, Saved, TensorSeen
@@ -96,38 +95,36 @@ class Describer:
         storage, counter, view = tensor._storage, tensor._counter, tensor._view
         base = 0 if view is None else self.known(view.base).id
         node = 0 if tensor._grad_fn is None else self.node(tensor._grad_fn)
-        if storage.numpy_shared:
+        if storage.numpy_shared or not storage.serial:
             self.number(storage)
-        elif not storage.serial:
-            storage.serial = next_serial()
         if not counter.serial and counter.value != DISABLED:
             counter.serial = next_serial()
-        array, block, on_cpu = tensor._array, storage.block, storage.device is CPU
-        shape, first = array.shape, known.told is None
-        known.told = told = TensorSeen(
+        array, first = tensor._array, known.told is None
+        shape, strides, offset = tensor._geometry()
+        known.told = TensorSeen(
             known.id,
             op,
             inputs,
             storage.serial,
-            array.size if block is array else block.nbytes // array.itemsize,
+            storage.block.nbytes // array.itemsize,
             DTYPE_NAMES[array.dtype],
             shape,
-            tensor._strides or contiguous_strides(shape),
-            tensor._offset,
+            strides,
+            offset,
             counter.serial,
             counter.value if counter.serial else 0,
             tensor._requires_grad,
             node,
             tensor._output_nr,
             base,
-            0 if base else self.take(block) if on_cpu else self.snapshot(storage),
+            0 if base else self.snapshot(storage),
             0 if view is None else view.attr_version,
             "" if view is None else _RESTRICTIONS.get(view.creation, view.creation),
-            "cpu" if on_cpu else str(storage.device),
+            "cpu" if storage.device is CPU else str(storage.device),
             tensor._retains_grad,
             storage.numpy_shared,
         )
-        self._emit(told)
+        self._emit(known.told)
         if first and known.name:
             self._emit(ev.Named(known.id, known.name))
         if first and tensor._grad is not None:
@@ -164,7 +161,7 @@ class Describer:
                     stack.pop()
         return known.id
 
-    def _try_node(self, node: Node, known: Known) -> tuple[tuple[Node, Known], ...]:
+    def _try_node(self, node: Node, known: Known) -> list[tuple[Node, Known]]:
         """Describes a node, or else returns the next nodes that must be described before it."""
         edges, waiting = [], []
         for target, input_nr in node.next_edges:
@@ -176,7 +173,7 @@ class Describer:
                 if following.told is None:
                     waiting.append((target, following))
         if waiting:
-            return tuple(waiting)
+            return waiting
         kind, inner = type(node), ""
         if type(node) is AccumulateGrad:
             known.told = NodeMade(known.id, "AccumulateGrad", (), self.known(node.variable).id)
@@ -187,7 +184,7 @@ class Describer:
             if saves := node.saves():
                 self.unsaved.append((known.id, saves))
         self._emit(known.told)
-        return ()
+        return []
 
     def saves(self, outputs: Sequence[Tensor]) -> None:
         nodes, self.unsaved = self.unsaved, []

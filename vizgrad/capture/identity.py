@@ -51,7 +51,3 @@ class Identities:
             if known.told is not None:
                 ids.append(known.id)
         return ids
-
-    def clear(self) -> None:
-        self.by_address.clear()
-        self.dead.clear()

@@ -118,7 +118,7 @@ class Journal:
         same_call = ongoing > 0 and ongoing == location.depth
         if same_call and kind == "op" and location is self.location and module == self._step.module:
             if self.ids.dead:
-                self.freed(self.ids.bury())
+                self.bury()
             return False
         if not call:
             call = location.calls.get(id(entry)) or location.calls.setdefault(
